@@ -1,0 +1,7 @@
+// pinlane for C++17: move-only types over the C interface. Header-only; needs no CUDA header.
+#ifndef PINLANE_HPP
+#define PINLANE_HPP
+
+#include "pinlane/core.hpp"
+
+#endif  // PINLANE_HPP

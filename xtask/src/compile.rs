@@ -1,0 +1,67 @@
+//! Compiling C, C++ and CUDA against pinlane, with warnings as errors.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
+
+use anyhow::Result;
+
+use crate::process::Run;
+use crate::{cargo, paths, sim, tools};
+
+pub const SONAME: &str = concat!("libpinlane.so.", env!("CARGO_PKG_VERSION_MAJOR"));
+pub const C_WARNINGS: &[&str] = &["-Wall", "-Wextra", "-Wshadow", "-pedantic", "-Werror"];
+pub const CPP_WARNINGS: &[&str] = &["-Wold-style-cast"];
+// The code that nvcc generates for the host is neither pedantic nor free of old-style casts.
+pub const NVCC_WARNINGS: &[&str] = &["-Werror=all-warnings", "-Xcompiler=-Wall,-Wextra,-Werror"];
+
+pub fn c() -> Command {
+    let mut compiler = Command::new(env::var_os("CC").unwrap_or_else(|| "cc".into()));
+    compiler.arg("-std=c99").args(C_WARNINGS);
+    compiler
+}
+
+pub fn cpp() -> Command {
+    let mut compiler = Command::new(env::var_os("CXX").unwrap_or_else(|| "c++".into()));
+    compiler.arg("-std=c++17").args(C_WARNINGS).args(CPP_WARNINGS);
+    compiler
+}
+
+/// The folder that holds an unoptimised `libpinlane.so`, built on first use.
+pub fn library_dir() -> Result<&'static Path> {
+    static DIR: OnceLock<PathBuf> = OnceLock::new();
+    if let Some(dir) = DIR.get() {
+        return Ok(dir);
+    }
+    let dir = paths::target("lib");
+    paths::install_shared_library(&cargo::shared_library("pinlane-ffi")?, &dir, SONAME)?;
+    Ok(DIR.get_or_init(|| dir))
+}
+
+/// Builds `sources` into a program that calls pinlane and the driver API, with no CUDA toolkit.
+pub fn host_program(mut compiler: Command, sources: &[PathBuf], program: &Path) -> Result<()> {
+    for include in ["ffi/include", "tests/cpp", "tests/sim-driver/include"] {
+        compiler.arg("-I").arg(paths::source(include));
+    }
+    compiler.args(sources).arg("-o").arg(program);
+    link(&mut compiler)?.arg("-pthread").quietly().map(drop)
+}
+
+/// Builds one `.cu` file into `target/cuda`. It takes a GPU to run.
+pub fn cuda_program(source: &Path, flags: &[&str]) -> Result<()> {
+    let program = paths::target_dir("cuda")?.join(source.file_stem().unwrap_or_default());
+    let mut nvcc = tools::nvcc()?;
+    nvcc.args(["-std=c++17", "-arch=sm_90"]).args(NVCC_WARNINGS);
+    for include in ["ffi/include", "tests/cpp"] {
+        nvcc.arg("-I").arg(paths::source(include));
+    }
+    nvcc.arg(source).args(flags).arg("-o").arg(program);
+    link(&mut nvcc)?.quietly().map(drop)
+}
+
+fn link(compiler: &mut Command) -> Result<&mut Command> {
+    let library = library_dir()?;
+    compiler.arg("-L").arg(library).args(["-Xlinker", "-rpath", "-Xlinker"]).arg(library);
+    Ok(compiler.arg("-L").arg(sim::dir()?).args(["-lpinlane", "-lcuda", "-ldl"]))
+}

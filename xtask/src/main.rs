@@ -1,0 +1,48 @@
+//! The project's commands. Each fetches the tools it needs into `target/tools`.
+
+mod cargo;
+mod checks;
+mod compile;
+mod header;
+mod paths;
+mod process;
+mod sim;
+mod tools;
+
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+
+const USAGE: &str = "\
+usage: cargo xtask <command>
+
+  test [STEP[:FILTER]...]   run every check, or the named steps (`test --list` names them)
+  with-sim COMMAND...       run a command on the simulated driver
+  header [--check]          regenerate ffi/include/pinlane.h, or check that it is fresh
+  nvcc FILE.cu [FLAG...]    compile and link a CUDA program against pinlane, into target/cuda
+  tool NAME [ARG...]        run a pinned tool: cbindgen, clang-format, cmake, nvcc, ruff or zig";
+
+fn main() -> ExitCode {
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    let args: Vec<&str> = args.iter().map(String::as_str).collect();
+    dispatch(&args).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn dispatch(args: &[&str]) -> Result<ExitCode> {
+    match args {
+        ["test", steps @ ..] => return checks::run(steps),
+        ["with-sim", program, args @ ..] => {
+            return process::hand_over(sim::command(program)?.args(args));
+        }
+        ["tool", name, args @ ..] => return process::hand_over(tools::by_name(name)?.args(args)),
+        ["header"] => header::write()?,
+        ["header", "--check"] => header::check()?,
+        ["nvcc", source, flags @ ..] => compile::cuda_program(source.as_ref(), flags)?,
+        [] | ["help" | "--help" | "-h"] => println!("{USAGE}"),
+        _ => bail!("cannot make sense of `{}`\n\n{USAGE}", args.join(" ")),
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,37 @@
+//! Putting the simulated driver where programs will find it.
+
+use std::env;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
+
+use anyhow::Result;
+
+use crate::{cargo, paths};
+
+/// The folder that holds the simulated `libcuda.so.1`, built on first use.
+pub fn dir() -> Result<&'static Path> {
+    static DIR: OnceLock<PathBuf> = OnceLock::new();
+    if let Some(dir) = DIR.get() {
+        return Ok(dir);
+    }
+    let dir = paths::target("sim");
+    let library = cargo::shared_library("pinlane-sim-driver")?;
+    paths::install_shared_library(&library, &dir, "libcuda.so.1")?;
+    Ok(DIR.get_or_init(|| dir))
+}
+
+/// A command that will load the simulated driver in place of any other.
+pub fn command(program: impl AsRef<OsStr>) -> Result<Command> {
+    let mut command = Command::new(program);
+    select(&mut command)?;
+    Ok(command)
+}
+
+pub fn select(command: &mut Command) -> Result<&mut Command> {
+    let inherited = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    let inherited = env::split_paths(&inherited).filter(|dir| !dir.as_os_str().is_empty());
+    let search = env::join_paths([dir()?.to_owned()].into_iter().chain(inherited))?;
+    Ok(command.env("LD_LIBRARY_PATH", search))
+}

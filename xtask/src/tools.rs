@@ -1,0 +1,108 @@
+//! The pinned tools, fetched into `target/tools` on first use.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Mutex;
+
+use anyhow::{Context, Result, bail};
+
+use crate::process::Run;
+use crate::{cargo, paths};
+
+const CBINDGEN: &str = "0.29.4";
+const CLANG_FORMAT: &str = "clang-format==23.1.5";
+const CMAKE: &str = "cmake==4.5.1";
+const RUFF: &str = "ruff==0.17.8";
+const ZIG: &str = "ziglang==0.17.1";
+const NVCC: &[&str] = &[
+    "nvidia-cuda-nvcc==13.0.88",
+    "nvidia-cuda-crt==13.0.88",
+    "nvidia-nvvm==13.0.88",
+    "nvidia-cuda-runtime==13.0.96",
+    "nvidia-cuda-cccl==13.0.85",
+];
+
+pub fn by_name(name: &str) -> Result<Command> {
+    match name {
+        "cbindgen" => cbindgen(),
+        "clang-format" => clang_format(),
+        "cmake" => cmake(),
+        "nvcc" => nvcc(),
+        "ruff" => ruff(),
+        "zig" => zig(),
+        _ => bail!("`{name}` is not one of the pinned tools"),
+    }
+}
+
+pub fn cbindgen() -> Result<Command> {
+    let is_pinned = |program: &PathBuf| {
+        let version = Command::new(program).arg("--version").read();
+        version.is_ok_and(|version| version.trim() == format!("cbindgen {CBINDGEN}"))
+    };
+    let own = paths::target("tools/bin/cbindgen");
+    if let Some(found) = [own.clone(), "cbindgen".into()].into_iter().find(is_pinned) {
+        return Ok(Command::new(found));
+    }
+    eprintln!("fetching cbindgen {CBINDGEN}");
+    cargo::command("install")
+        .args(["cbindgen", "--version", CBINDGEN, "--locked", "--debug", "--force", "--root"])
+        .arg(paths::target("tools"))
+        .env("CARGO_PROFILE_DEV_DEBUG", "false")
+        .quietly()?;
+    Ok(Command::new(own))
+}
+
+pub fn clang_format() -> Result<Command> {
+    Ok(Command::new(venv_with(&[CLANG_FORMAT])?.join("bin/clang-format")))
+}
+
+pub fn cmake() -> Result<Command> {
+    Ok(Command::new(venv_with(&[CMAKE])?.join("bin/cmake")))
+}
+
+pub fn ruff() -> Result<Command> {
+    Ok(Command::new(venv_with(&[RUFF])?.join("bin/ruff")))
+}
+
+/// zig is here for its clang, and for its linker, which can target an older glibc.
+pub fn zig() -> Result<Command> {
+    Ok(Command::new(site_packages_with(&[ZIG])?.join("ziglang/zig")))
+}
+
+/// nvcc 13 from NVIDIA's wheels, ready to link.
+pub fn nvcc() -> Result<Command> {
+    let toolkit = site_packages_with(NVCC)?.join("nvidia/cu13");
+    let mut nvcc = Command::new(toolkit.join("bin/nvcc"));
+    nvcc.arg("-L").arg(toolkit.join("lib"));
+    Ok(nvcc)
+}
+
+fn site_packages_with(requirements: &[&str]) -> Result<PathBuf> {
+    let python = fs::read_dir(venv_with(requirements)?.join("lib"))?.next();
+    Ok(python.context("the virtual environment is empty")??.path().join("site-packages"))
+}
+
+/// The tools' virtual environment, with `requirements` installed in it.
+pub fn venv_with(requirements: &[&str]) -> Result<PathBuf> {
+    static INSTALLING: Mutex<()> = Mutex::new(());
+    let _installing = INSTALLING.lock().unwrap();
+
+    let venv = paths::target("tools/venv");
+    if !venv.join("bin/pip").exists() {
+        let made = Command::new("python3").args(["-m", "venv"]).arg(&venv).quietly();
+        made.context("fetching tools needs Python 3 with its venv module")?;
+    }
+    // Asking pip takes a second, so each requirement that it has met leaves a marker.
+    let marker = |requirement: &str| venv.join(format!("has-{requirement}"));
+    let missing: Vec<_> = requirements.iter().filter(|each| !marker(each).exists()).collect();
+    if !missing.is_empty() {
+        eprintln!("fetching {}", requirements.join(" "));
+        let mut pip = Command::new(venv.join("bin/python"));
+        pip.args(["-m", "pip", "install", "--no-compile"]).args(&missing).quietly()?;
+        for requirement in missing {
+            File::create(marker(requirement))?;
+        }
+    }
+    Ok(venv)
+}

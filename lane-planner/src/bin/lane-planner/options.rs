@@ -1,0 +1,108 @@
+//! The command line, and the request that it stands for.
+
+use std::error::Error;
+
+use clap::{Parser, ValueEnum};
+use pinlane_lane_planner::{CardBudget, Parts, PlanError, Planner, Policy, ThroughputModel};
+use pinlane_units::parse_bytes;
+
+const MORE_HELP: &str = "\
+Sizes: kB, MB, GB and TB are powers of 1000; KiB, MiB, GiB, TiB and K, M, G, T are powers of 1024.
+
+Example:
+  lane-planner --engine 2.02GB --lane 1.48GB --card 1.73GB --reserve 0.91GB --budget 12.52GB";
+
+/// Plans how many slots, and how many lanes of working buffers, fit on each card.
+#[derive(Parser)]
+#[command(name = "lane-planner", version, after_help = MORE_HELP, arg_required_else_help = true)]
+pub struct Options {
+    /// What each slot needs for itself
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes, allow_hyphen_values = true)]
+    engine: u64,
+    /// The working buffers of one evaluation
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes, allow_hyphen_values = true)]
+    lane: u64,
+    /// The shared part, which a card holds once
+    #[arg(long, visible_alias = "shared", default_value = "0")]
+    #[arg(value_name = "SIZE", value_parser = parse_bytes, allow_hyphen_values = true)]
+    card: u64,
+    /// What to leave of each budget for the rest of the program
+    #[arg(long, default_value = "0")]
+    #[arg(value_name = "SIZE", value_parser = parse_bytes, allow_hyphen_values = true)]
+    reserve: u64,
+    /// Round each part up to a multiple of this
+    #[arg(long, default_value = "1")]
+    #[arg(value_name = "SIZE", value_parser = parse_bytes, allow_hyphen_values = true)]
+    granularity: u64,
+
+    /// One card's budget; repeat it for more cards [default: this machine's cards]
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes, allow_hyphen_values = true)]
+    budget: Vec<u64>,
+
+    /// What to make the most of [default: most-lanes, or throughput given --lane-share]
+    #[arg(long, value_enum)]
+    policy: Option<PolicyName>,
+    /// The share of its time that a lone slot spends in its lane, such as 0.6
+    #[arg(long, value_name = "FRACTION", requires = "slowdown", allow_negative_numbers = true)]
+    lane_share: Option<f64>,
+    /// How much longer that takes beside a second lane, such as 0.09
+    #[arg(long, value_name = "FRACTION", requires = "lane_share", allow_negative_numbers = true)]
+    slowdown: Option<f64>,
+    /// The most slots on all cards together
+    #[arg(long, value_name = "COUNT")]
+    max_slots: Option<usize>,
+    /// The most slots on any one card
+    #[arg(long, value_name = "COUNT")]
+    max_slots_per_card: Option<usize>,
+
+    /// Print JSON, with sizes in bytes
+    #[arg(long)]
+    pub json: bool,
+    /// Print sizes in GiB, not GB
+    #[arg(long, conflicts_with = "json")]
+    pub binary_units: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum PolicyName {
+    /// The most lanes, then the most slots
+    MostLanes,
+    /// The most slots, then the most lanes
+    MostSlots,
+    /// The most slots that can have a lane each
+    LaneEach,
+    /// The best throughput, given --lane-share and --slowdown
+    Throughput,
+}
+
+impl Options {
+    pub fn model(&self) -> Result<Option<ThroughputModel>, PlanError> {
+        let figures = self.lane_share.zip(self.slowdown);
+        figures.map(|(share, slowdown)| ThroughputModel::new(share, slowdown)).transpose()
+    }
+
+    pub fn planner(&self, model: Option<ThroughputModel>) -> Result<Planner, Box<dyn Error>> {
+        let policy = match (self.policy, model) {
+            (Some(PolicyName::MostLanes), _) | (None, None) => Policy::MostLanes,
+            (Some(PolicyName::MostSlots), _) => Policy::MostSlots,
+            (Some(PolicyName::LaneEach), _) => Policy::LaneEach,
+            (Some(PolicyName::Throughput) | None, Some(model)) => Policy::Throughput(model),
+            (Some(PolicyName::Throughput), None) => {
+                return Err("the throughput policy needs --lane-share and --slowdown".into());
+            }
+        };
+        let parts = Parts::new(self.engine, self.lane).shared(self.card).reserve(self.reserve);
+        let mut planner = Planner::new(parts.granularity(self.granularity)).policy(policy);
+        if let Some(slots) = self.max_slots {
+            planner = planner.max_slots(slots);
+        }
+        if let Some(slots) = self.max_slots_per_card {
+            planner = planner.max_slots_per_card(slots);
+        }
+        Ok(planner)
+    }
+
+    pub fn budgets(&self) -> Result<Vec<CardBudget>, Box<dyn Error>> {
+        Ok(self.budget.iter().copied().map(CardBudget::new).collect())
+    }
+}

@@ -1,0 +1,10 @@
+//! Running a plan on one card: leases on its lanes, and its shared part.
+
+mod lanes;
+mod queue;
+mod shared_part;
+mod sync;
+
+pub use lanes::{Lanes, Lease, LeaseError};
+pub use queue::{LanesStats, Pick};
+pub use shared_part::{Share, SharedGuard, SharedPart};

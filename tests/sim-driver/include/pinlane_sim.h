@@ -52,7 +52,8 @@ size_t pinlane_sim_live_streams(void);
 /* Primary or not. */
 size_t pinlane_sim_active_contexts(int card);
 
-/* The node asked of cuMemCreate, else that of the card whose context pinned it; -1 if not pinned. */
+/* The node asked of cuMemCreate, else that of the card whose context pinned it; -1 if not pinned.
+ */
 int pinlane_sim_numa_node(const void *address);
 int pinlane_sim_is_write_combined(const void *address);
 

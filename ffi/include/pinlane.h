@@ -22,8 +22,201 @@
 // What both cudaStream_t and CUstream point to.
 struct CUstream_st;
 
+// The usual fraction of a card's total memory to plan with.
+#define PINLANE_DEFAULT_BUDGET_FRACTION 0.8
+
+// The usual margin to keep from the end of a card's free memory: 256 MiB.
+#define PINLANE_DEFAULT_BUDGET_MARGIN 268435456
+
+// The lanes of one card, leased in the order of asking. Any thread may use them.
+typedef struct pinlane_lanes pinlane_lanes;
+
+// The sole use of one lane.
+typedef struct pinlane_lease pinlane_lease;
+
+// How many slots and lanes each card gets. It never changes, so any thread may read it.
+typedef struct pinlane_plan pinlane_plan;
+
+// One slot's share in a shared part.
+typedef struct pinlane_share pinlane_share;
+
+// The place for one card's shared part. Any thread may use it.
+typedef struct pinlane_shared_part pinlane_shared_part;
+
 // What a call returns: PINLANE_OK or a PINLANE_ERROR_ code. Later versions only add codes.
 typedef int32_t pinlane_status;
+
+// Frees a lane's buffers or a shared part, on the thread that lets go of it last. It must not
+// throw. NULL if there is nothing to free.
+typedef void (*pinlane_part_destroy_fn)(void *part);
+
+// Which lane a slot asks for: a PINLANE_PICK_ value.
+typedef uint32_t pinlane_pick;
+
+// How busy a card's lanes are.
+typedef struct pinlane_lane_stats {
+    // Set by pinlane_lane_stats_init.
+    size_t struct_size;
+    // The number of lanes.
+    size_t lanes;
+    // The lanes on lease now.
+    size_t leased;
+    // The slots waiting now.
+    size_t waiting;
+    // The leases granted so far.
+    uint64_t leases;
+    // The requests so far that found no lane free.
+    uint64_t waits;
+    // Those of them that gave up.
+    uint64_t timeouts;
+} pinlane_lane_stats;
+
+// What a plan makes the most of: a PINLANE_POLICY_ value.
+typedef uint32_t pinlane_policy;
+
+// The sizes of the parts, and how to lay them out.
+typedef struct pinlane_planner_config {
+    // Set by pinlane_planner_config_init.
+    size_t struct_size;
+    // What each slot needs for itself.
+    uint64_t engine_bytes;
+    // The working buffers of one evaluation.
+    uint64_t lane_bytes;
+    // What a card holds once, if it has any slot.
+    uint64_t shared_bytes;
+    // What to leave of every budget for the rest of the program.
+    uint64_t reserve_bytes;
+    // Engines, lanes and the shared part are rounded up to a multiple of this. Default 1.
+    uint64_t granularity;
+    // What the plan makes the most of.
+    pinlane_policy policy;
+    // The most slots on all cards together. Default SIZE_MAX: no cap.
+    size_t max_slots;
+    // The most slots on any one card. Default SIZE_MAX: no cap.
+    size_t max_slots_per_card;
+    // For PINLANE_POLICY_THROUGHPUT: the share of its time that a lone slot spends in its lane.
+    double lane_share;
+    // For PINLANE_POLICY_THROUGHPUT: how much longer that takes beside a second lane, 0 to 1.
+    double slowdown;
+} pinlane_planner_config;
+
+// What a plan may use on one card.
+typedef struct pinlane_card_budget {
+    // Set by pinlane_card_budget_init.
+    size_t struct_size;
+    // The budget for everything that the plan puts on the card, the reserve included.
+    uint64_t bytes;
+    // A bound on the reserve and what is yet to be allocated. Default UINT64_MAX: none.
+    uint64_t free_bytes;
+    // The most slots on this card; 0 leaves it out. Default SIZE_MAX: no cap.
+    size_t max_slots;
+    // The engines that exist already. Resident parts count against bytes but not free_bytes.
+    size_t resident_slots;
+    // The lanes that exist already.
+    size_t resident_lanes;
+    // Not 0 if the shared part exists already.
+    size_t resident_shared;
+} pinlane_card_budget;
+
+// One of the things that a program allocates on a card: a PINLANE_PART_ value.
+typedef uint32_t pinlane_part;
+
+// Why a card has no further slot: a PINLANE_PLAN_LIMIT_ value.
+typedef uint32_t pinlane_plan_limit;
+
+// One card's layout. The five sizes after `budget_bytes` add up to it.
+typedef struct pinlane_card_plan {
+    // Set by pinlane_card_plan_init.
+    size_t struct_size;
+    // The slots on this card.
+    size_t slots;
+    // Its lanes: no more than its slots, and at least one if it has a slot.
+    size_t lanes;
+    // Why it has no further slot.
+    pinlane_plan_limit limit;
+    // Its budget, lowered to what its free memory and any failed allocation allow.
+    uint64_t budget_bytes;
+    // Left for the rest of the program.
+    uint64_t reserve_bytes;
+    // The shared part.
+    uint64_t shared_bytes;
+    // All engines.
+    uint64_t engines_bytes;
+    // All lanes.
+    uint64_t lanes_bytes;
+    // What is left over.
+    uint64_t unused_bytes;
+    // The bytes by which one more slot passes the budget, or 0 if it fits.
+    uint64_t next_slot_needs;
+    // The same for one more lane, with an engine if every slot has a lane already.
+    uint64_t next_lane_needs;
+} pinlane_card_plan;
+
+// Where one slot runs.
+typedef struct pinlane_slot {
+    // The card's place in the plan.
+    size_t card;
+    // The slot's number on its card.
+    size_t index_on_card;
+    // Its planned lane on that card: its own, or else the least used one.
+    size_t lane;
+    // Whether it is that lane's first slot, and so the one to allocate it.
+    bool makes_lane;
+} pinlane_slot;
+
+// Makes a shared part, and returns PINLANE_OK if it could. It must not throw.
+typedef pinlane_status (*pinlane_part_make_fn)(void *user, void **part);
+
+// Uses a shared part, and returns PINLANE_OK if it could. It must not throw.
+typedef pinlane_status (*pinlane_part_use_fn)(void *user, void *part);
+
+// Any lane. The lane number is ignored.
+#define PINLANE_PICK_ANY 0
+
+// The numbered lane if it is free, and otherwise any, so that none idles while a slot waits.
+#define PINLANE_PICK_PREFER 1
+
+// The numbered lane and no other.
+#define PINLANE_PICK_ONLY 2
+
+// It would pass the budget.
+#define PINLANE_PLAN_LIMIT_BUDGET 0
+
+// Less memory is free than the budget allows.
+#define PINLANE_PLAN_LIMIT_FREE_MEMORY 1
+
+// An allocation on this card has failed.
+#define PINLANE_PLAN_LIMIT_FAILED_ALLOCATION 2
+
+// The card has as many slots as its cap allows.
+#define PINLANE_PLAN_LIMIT_CARD_CAP 3
+
+// The cards together have as many slots as their cap allows.
+#define PINLANE_PLAN_LIMIT_TOTAL_CAP 4
+
+// It would fit, but add no throughput.
+#define PINLANE_PLAN_LIMIT_THROUGHPUT 5
+
+// What each slot has to itself.
+#define PINLANE_PART_ENGINE 0
+
+// The working buffers of one evaluation.
+#define PINLANE_PART_LANE 1
+
+// What all slots of a card have in common.
+#define PINLANE_PART_SHARED 2
+
+// The most lanes, then the most slots: the greedy rule, and the default.
+#define PINLANE_POLICY_MOST_LANES 0
+
+// The most slots, then the most lanes on each card.
+#define PINLANE_POLICY_MOST_SLOTS 1
+
+// The most slots that can have a lane each.
+#define PINLANE_POLICY_LANE_EACH 2
+
+// The best throughput, given lane_share and slowdown.
+#define PINLANE_POLICY_THROUGHPUT 3
 
 // The call succeeded.
 #define PINLANE_OK 0
@@ -98,6 +291,127 @@ extern "C" {
 // Why this thread's last failed call failed, as a sentence with the figures in it; "" if none has.
 // Valid until the thread's next failure. Never NULL.
 const char *pinlane_last_error(void);
+
+// Makes a set with no lane in it yet.
+pinlane_status pinlane_lanes_create(struct pinlane_lanes **out);
+
+// Gives up the handle. The lanes' buffers are destroyed once every lease has ended.
+pinlane_status pinlane_lanes_destroy(struct pinlane_lanes *lanes);
+
+// Adds a lane, even while others are in use. On success the set owns `buffers`, and `index`,
+// unless NULL, gets the lane's number: 0 for the first.
+pinlane_status pinlane_lanes_add(const struct pinlane_lanes *lanes, void *buffers,
+                                 pinlane_part_destroy_fn destroy, size_t *index);
+
+// Waits for a lane, for `timeout_ns` at most: 0 only tries, and UINT64_MAX never gives up.
+// Keep the lease until the GPU has finished with the lane.
+pinlane_status pinlane_lanes_lease(const struct pinlane_lanes *lanes, pinlane_pick pick,
+                                   size_t lane, uint64_t timeout_ns, struct pinlane_lease **out);
+
+// Prepares `stats` for pinlane_lanes_stats. `size` is its sizeof.
+pinlane_status pinlane_lane_stats_init(struct pinlane_lane_stats *stats, size_t size);
+
+// How busy the lanes are.
+pinlane_status pinlane_lanes_stats(const struct pinlane_lanes *lanes,
+                                   struct pinlane_lane_stats *out);
+
+// The buffers that the lane was added with; NULL for NULL.
+void *pinlane_lease_buffers(const struct pinlane_lease *lease);
+
+// The number of the lane; SIZE_MAX for NULL.
+size_t pinlane_lease_index(const struct pinlane_lease *lease);
+
+// Whether the last holder abandoned the lane. Its work may then be half done, and unless its lease
+// was on a stream, what it launched may still be running.
+bool pinlane_lease_was_abandoned(const struct pinlane_lease *lease);
+
+// Ends a lease, whatever the status.
+pinlane_status pinlane_lease_release(struct pinlane_lease *lease);
+
+// Ends a lease in the middle of an evaluation, and tells the next holder so.
+pinlane_status pinlane_lease_abandon(struct pinlane_lease *lease);
+
+// Plans `card_count` cards, without starting CUDA. A card too small for a slot gets none; if that
+// goes for every card, the status is PINLANE_ERROR_DOES_NOT_FIT and the message says by how much.
+pinlane_status pinlane_plan_create(const struct pinlane_planner_config *config,
+                                   const struct pinlane_card_budget *cards, size_t card_count,
+                                   struct pinlane_plan **out);
+
+// Makes a new plan after allocating the part `failed` on `card` has failed, with the `built_` parts
+// in place there. That card keeps its working slots and is asked for less; the others keep theirs,
+// and take over slots if max_slots held them back. The old plan stays valid.
+pinlane_status pinlane_plan_replan(const struct pinlane_plan *plan, size_t card, size_t built_slots,
+                                   size_t built_lanes, bool built_shared, pinlane_part failed,
+                                   struct pinlane_plan **out);
+
+// Destroys a plan.
+pinlane_status pinlane_plan_destroy(struct pinlane_plan *plan);
+
+// The number of cards; 0 for NULL.
+size_t pinlane_plan_card_count(const struct pinlane_plan *plan);
+
+// The slots of all cards; 0 for NULL.
+size_t pinlane_plan_slot_count(const struct pinlane_plan *plan);
+
+// The lanes of all cards; 0 for NULL.
+size_t pinlane_plan_lane_count(const struct pinlane_plan *plan);
+
+// Prepares `card` for pinlane_plan_card. `size` is its sizeof.
+pinlane_status pinlane_card_plan_init(struct pinlane_card_plan *card, size_t size);
+
+// The layout of one card.
+pinlane_status pinlane_plan_card(const struct pinlane_plan *plan, size_t index,
+                                 struct pinlane_card_plan *out);
+
+// Where a slot runs. Slots are numbered in the order in which to start them: round the cards, and
+// all that make a lane before any that shares one.
+pinlane_status pinlane_plan_slot(const struct pinlane_plan *plan, size_t index,
+                                 struct pinlane_slot *out);
+
+// The predicted throughput of all cards, as a multiple of a lone slot's. The two figures are those
+// of pinlane_planner_config.
+pinlane_status pinlane_plan_throughput(const struct pinlane_plan *plan, double lane_share,
+                                       double slowdown, double *out);
+
+// The plan in words, with a bar for each card, in GB or with `binary_units` in GiB. As with
+// snprintf, `buffer` gets what fits, and `length`, unless NULL, the length of the whole.
+pinlane_status pinlane_plan_explain(const struct pinlane_plan *plan, bool binary_units,
+                                    char *buffer, size_t capacity, size_t *length);
+
+// Fills `config` with the defaults. `size` is its sizeof.
+pinlane_status pinlane_planner_config_init(struct pinlane_planner_config *config, size_t size);
+
+// Fills `budget` with the defaults. `size` is its sizeof.
+pinlane_status pinlane_card_budget_init(struct pinlane_card_budget *budget, size_t size);
+
+// Sets the `bytes` of an initialised budget to a fraction of a card's total memory, and its
+// `free_bytes` to what is free, less a margin.
+pinlane_status pinlane_card_budget_from_memory(uint64_t total_bytes, uint64_t free_bytes,
+                                               double fraction, uint64_t margin_bytes,
+                                               struct pinlane_card_budget *budget);
+
+// Makes a place with no part in it yet.
+pinlane_status pinlane_shared_part_create(struct pinlane_shared_part **out);
+
+// Gives up the handle. Shares stay valid.
+pinlane_status pinlane_shared_part_destroy(struct pinlane_shared_part *place);
+
+// Takes a share in the part, and calls `make` if nobody has one; if that fails, the next slot
+// tries. Other slots wait meanwhile, so neither `make` nor `destroy` may use this place.
+pinlane_status pinlane_shared_part_join(const struct pinlane_shared_part *place,
+                                        pinlane_part_make_fn make, pinlane_part_destroy_fn destroy,
+                                        void *user, struct pinlane_share **out);
+
+// The part without its lock, for what no slot changes; NULL for NULL.
+void *pinlane_share_ptr(const struct pinlane_share *share);
+
+// Calls `body` with the sole use of the part. The lock is apart from any lane's, and `body` must
+// not take it again.
+pinlane_status pinlane_share_with_lock(const struct pinlane_share *share, pinlane_part_use_fn body,
+                                       void *user);
+
+// Gives up a share. The last one destroys the part.
+pinlane_status pinlane_share_release(struct pinlane_share *share);
 
 // The name of a status as this header spells it, or "unknown status". Never NULL; never freed.
 const char *pinlane_status_name(pinlane_status status);

@@ -3,5 +3,6 @@
 #define PINLANE_HPP
 
 #include "pinlane/core.hpp"
+#include "pinlane/planner.hpp"
 
 #endif  // PINLANE_HPP

@@ -33,6 +33,8 @@ mod barrier;
 #[allow(dead_code, reason = "which helpers are used depends on the features")]
 mod growable;
 mod last_error;
+#[cfg(feature = "planner")]
+mod planner;
 #[allow(dead_code, reason = "which codes are used depends on the features")]
 mod status;
 mod version;

@@ -293,125 +293,122 @@ extern "C" {
 const char *pinlane_last_error(void);
 
 // Makes a set with no lane in it yet.
-pinlane_status pinlane_lanes_create(struct pinlane_lanes **out);
+pinlane_status pinlane_lanes_create(pinlane_lanes **out);
 
 // Gives up the handle. The lanes' buffers are destroyed once every lease has ended.
-pinlane_status pinlane_lanes_destroy(struct pinlane_lanes *lanes);
+pinlane_status pinlane_lanes_destroy(pinlane_lanes *lanes);
 
 // Adds a lane, even while others are in use. On success the set owns `buffers`, and `index`,
 // unless NULL, gets the lane's number: 0 for the first.
-pinlane_status pinlane_lanes_add(const struct pinlane_lanes *lanes, void *buffers,
+pinlane_status pinlane_lanes_add(const pinlane_lanes *lanes, void *buffers,
                                  pinlane_part_destroy_fn destroy, size_t *index);
 
 // Waits for a lane, for `timeout_ns` at most: 0 only tries, and UINT64_MAX never gives up.
 // Keep the lease until the GPU has finished with the lane.
-pinlane_status pinlane_lanes_lease(const struct pinlane_lanes *lanes, pinlane_pick pick,
-                                   size_t lane, uint64_t timeout_ns, struct pinlane_lease **out);
+pinlane_status pinlane_lanes_lease(const pinlane_lanes *lanes, pinlane_pick pick, size_t lane,
+                                   uint64_t timeout_ns, pinlane_lease **out);
 
 // Prepares `stats` for pinlane_lanes_stats. `size` is its sizeof.
-pinlane_status pinlane_lane_stats_init(struct pinlane_lane_stats *stats, size_t size);
+pinlane_status pinlane_lane_stats_init(pinlane_lane_stats *stats, size_t size);
 
 // How busy the lanes are.
-pinlane_status pinlane_lanes_stats(const struct pinlane_lanes *lanes,
-                                   struct pinlane_lane_stats *out);
+pinlane_status pinlane_lanes_stats(const pinlane_lanes *lanes, pinlane_lane_stats *out);
 
 // The buffers that the lane was added with; NULL for NULL.
-void *pinlane_lease_buffers(const struct pinlane_lease *lease);
+void *pinlane_lease_buffers(const pinlane_lease *lease);
 
 // The number of the lane; SIZE_MAX for NULL.
-size_t pinlane_lease_index(const struct pinlane_lease *lease);
+size_t pinlane_lease_index(const pinlane_lease *lease);
 
 // Whether the last holder abandoned the lane. Its work may then be half done, and unless its lease
 // was on a stream, what it launched may still be running.
-bool pinlane_lease_was_abandoned(const struct pinlane_lease *lease);
+bool pinlane_lease_was_abandoned(const pinlane_lease *lease);
 
 // Ends a lease, whatever the status.
-pinlane_status pinlane_lease_release(struct pinlane_lease *lease);
+pinlane_status pinlane_lease_release(pinlane_lease *lease);
 
 // Ends a lease in the middle of an evaluation, and tells the next holder so.
-pinlane_status pinlane_lease_abandon(struct pinlane_lease *lease);
+pinlane_status pinlane_lease_abandon(pinlane_lease *lease);
 
 // Plans `card_count` cards, without starting CUDA. A card too small for a slot gets none; if that
 // goes for every card, the status is PINLANE_ERROR_DOES_NOT_FIT and the message says by how much.
-pinlane_status pinlane_plan_create(const struct pinlane_planner_config *config,
-                                   const struct pinlane_card_budget *cards, size_t card_count,
-                                   struct pinlane_plan **out);
+pinlane_status pinlane_plan_create(const pinlane_planner_config *config,
+                                   const pinlane_card_budget *cards, size_t card_count,
+                                   pinlane_plan **out);
 
 // Makes a new plan after allocating the part `failed` on `card` has failed, with the `built_` parts
 // in place there. That card keeps its working slots and is asked for less; the others keep theirs,
 // and take over slots if max_slots held them back. The old plan stays valid.
-pinlane_status pinlane_plan_replan(const struct pinlane_plan *plan, size_t card, size_t built_slots,
+pinlane_status pinlane_plan_replan(const pinlane_plan *plan, size_t card, size_t built_slots,
                                    size_t built_lanes, bool built_shared, pinlane_part failed,
-                                   struct pinlane_plan **out);
+                                   pinlane_plan **out);
 
 // Destroys a plan.
-pinlane_status pinlane_plan_destroy(struct pinlane_plan *plan);
+pinlane_status pinlane_plan_destroy(pinlane_plan *plan);
 
 // The number of cards; 0 for NULL.
-size_t pinlane_plan_card_count(const struct pinlane_plan *plan);
+size_t pinlane_plan_card_count(const pinlane_plan *plan);
 
 // The slots of all cards; 0 for NULL.
-size_t pinlane_plan_slot_count(const struct pinlane_plan *plan);
+size_t pinlane_plan_slot_count(const pinlane_plan *plan);
 
 // The lanes of all cards; 0 for NULL.
-size_t pinlane_plan_lane_count(const struct pinlane_plan *plan);
+size_t pinlane_plan_lane_count(const pinlane_plan *plan);
 
 // Prepares `card` for pinlane_plan_card. `size` is its sizeof.
-pinlane_status pinlane_card_plan_init(struct pinlane_card_plan *card, size_t size);
+pinlane_status pinlane_card_plan_init(pinlane_card_plan *card, size_t size);
 
 // The layout of one card.
-pinlane_status pinlane_plan_card(const struct pinlane_plan *plan, size_t index,
-                                 struct pinlane_card_plan *out);
+pinlane_status pinlane_plan_card(const pinlane_plan *plan, size_t index, pinlane_card_plan *out);
 
 // Where a slot runs. Slots are numbered in the order in which to start them: round the cards, and
 // all that make a lane before any that shares one.
-pinlane_status pinlane_plan_slot(const struct pinlane_plan *plan, size_t index,
-                                 struct pinlane_slot *out);
+pinlane_status pinlane_plan_slot(const pinlane_plan *plan, size_t index, pinlane_slot *out);
 
 // The predicted throughput of all cards, as a multiple of a lone slot's. The two figures are those
 // of pinlane_planner_config.
-pinlane_status pinlane_plan_throughput(const struct pinlane_plan *plan, double lane_share,
-                                       double slowdown, double *out);
+pinlane_status pinlane_plan_throughput(const pinlane_plan *plan, double lane_share, double slowdown,
+                                       double *out);
 
 // The plan in words, with a bar for each card, in GB or with `binary_units` in GiB. As with
 // snprintf, `buffer` gets what fits, and `length`, unless NULL, the length of the whole.
-pinlane_status pinlane_plan_explain(const struct pinlane_plan *plan, bool binary_units,
-                                    char *buffer, size_t capacity, size_t *length);
+pinlane_status pinlane_plan_explain(const pinlane_plan *plan, bool binary_units, char *buffer,
+                                    size_t capacity, size_t *length);
 
 // Fills `config` with the defaults. `size` is its sizeof.
-pinlane_status pinlane_planner_config_init(struct pinlane_planner_config *config, size_t size);
+pinlane_status pinlane_planner_config_init(pinlane_planner_config *config, size_t size);
 
 // Fills `budget` with the defaults. `size` is its sizeof.
-pinlane_status pinlane_card_budget_init(struct pinlane_card_budget *budget, size_t size);
+pinlane_status pinlane_card_budget_init(pinlane_card_budget *budget, size_t size);
 
 // Sets the `bytes` of an initialised budget to a fraction of a card's total memory, and its
 // `free_bytes` to what is free, less a margin.
 pinlane_status pinlane_card_budget_from_memory(uint64_t total_bytes, uint64_t free_bytes,
                                                double fraction, uint64_t margin_bytes,
-                                               struct pinlane_card_budget *budget);
+                                               pinlane_card_budget *budget);
 
 // Makes a place with no part in it yet.
-pinlane_status pinlane_shared_part_create(struct pinlane_shared_part **out);
+pinlane_status pinlane_shared_part_create(pinlane_shared_part **out);
 
 // Gives up the handle. Shares stay valid.
-pinlane_status pinlane_shared_part_destroy(struct pinlane_shared_part *place);
+pinlane_status pinlane_shared_part_destroy(pinlane_shared_part *place);
 
 // Takes a share in the part, and calls `make` if nobody has one; if that fails, the next slot
 // tries. Other slots wait meanwhile, so neither `make` nor `destroy` may use this place.
-pinlane_status pinlane_shared_part_join(const struct pinlane_shared_part *place,
-                                        pinlane_part_make_fn make, pinlane_part_destroy_fn destroy,
-                                        void *user, struct pinlane_share **out);
+pinlane_status pinlane_shared_part_join(const pinlane_shared_part *place, pinlane_part_make_fn make,
+                                        pinlane_part_destroy_fn destroy, void *user,
+                                        pinlane_share **out);
 
 // The part without its lock, for what no slot changes; NULL for NULL.
-void *pinlane_share_ptr(const struct pinlane_share *share);
+void *pinlane_share_ptr(const pinlane_share *share);
 
 // Calls `body` with the sole use of the part. The lock is apart from any lane's, and `body` must
 // not take it again.
-pinlane_status pinlane_share_with_lock(const struct pinlane_share *share, pinlane_part_use_fn body,
+pinlane_status pinlane_share_with_lock(const pinlane_share *share, pinlane_part_use_fn body,
                                        void *user);
 
 // Gives up a share. The last one destroys the part.
-pinlane_status pinlane_share_release(struct pinlane_share *share);
+pinlane_status pinlane_share_release(pinlane_share *share);
 
 // The name of a status as this header spells it, or "unknown status". Never NULL; never freed.
 const char *pinlane_status_name(pinlane_status status);

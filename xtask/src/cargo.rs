@@ -1,6 +1,6 @@
 //! Running cargo, and finding what it built.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -25,8 +25,31 @@ pub fn artifacts(build: &mut Command) -> Result<Vec<Value>> {
 /// Builds a package without optimisation, and returns its shared library.
 pub fn shared_library(package: &str) -> Result<PathBuf> {
     let built = artifacts(command("build").args(["--quiet", "--lib", "--package", package]))?;
-    let files = built.last().and_then(|artifact| artifact["filenames"].as_array());
-    let mut files = files.into_iter().flatten().filter_map(Value::as_str);
-    let library = files.find(|file| file.ends_with(".so"));
-    library.map(PathBuf::from).with_context(|| format!("{package} built no shared library"))
+    last_file(&built, ".so")
+}
+
+/// The last file built whose name has this ending: that of the target asked for, not a dependency.
+pub fn last_file(built: &[Value], ending: &str) -> Result<PathBuf> {
+    let files = built.iter().filter_map(|artifact| artifact["filenames"].as_array()).flatten();
+    let file = files.filter_map(Value::as_str).rfind(|file| file.ends_with(ending));
+    file.map(PathBuf::from).with_context(|| format!("cargo built no file that ends in {ending}"))
+}
+
+pub struct Package {
+    pub name: String,
+    pub dir: PathBuf,
+    pub is_published: bool,
+}
+
+pub fn workspace_packages() -> Result<Vec<Package>> {
+    let metadata = command("metadata").args(["--no-deps", "--format-version=1"]).read()?;
+    let metadata: Value = serde_json::from_str(&metadata)?;
+    let packages = metadata["packages"].as_array().into_iter().flatten().map(|package| {
+        Some(Package {
+            name: package["name"].as_str()?.to_owned(),
+            dir: Path::new(package["manifest_path"].as_str()?).parent()?.to_owned(),
+            is_published: package["publish"].is_null(),
+        })
+    });
+    packages.collect::<Option<_>>().context("cannot read `cargo metadata`")
 }

@@ -1,11 +1,11 @@
 //! Compiling C, C++ and CUDA against pinlane, with warnings as errors.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
+use std::{env, fs};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::process::Run;
 use crate::{cargo, paths, sim, tools};
@@ -31,12 +31,10 @@ pub fn cpp() -> Command {
 /// The folder that holds an unoptimised `libpinlane.so`, built on first use.
 pub fn library_dir() -> Result<&'static Path> {
     static DIR: OnceLock<PathBuf> = OnceLock::new();
-    if let Some(dir) = DIR.get() {
-        return Ok(dir);
-    }
-    let dir = paths::target("lib");
-    paths::install_shared_library(&cargo::shared_library("pinlane-ffi")?, &dir, SONAME)?;
-    Ok(DIR.get_or_init(|| dir))
+    paths::once(&DIR, || {
+        let (library, dir) = (cargo::shared_library("pinlane-ffi")?, paths::target("lib"));
+        paths::install_shared_library(&library, &dir, SONAME).map(|()| dir)
+    })
 }
 
 /// Builds `sources` into a program that calls pinlane and the driver API, with no CUDA toolkit.
@@ -45,23 +43,38 @@ pub fn host_program(mut compiler: Command, sources: &[PathBuf], program: &Path) 
         compiler.arg("-I").arg(paths::source(include));
     }
     compiler.args(sources).arg("-o").arg(program);
-    link(&mut compiler)?.arg("-pthread").quietly().map(drop)
+    link(&mut compiler, library_dir()?)?.arg("-pthread").quietly().map(drop)
 }
 
 /// Builds one `.cu` file into `target/cuda`. It takes a GPU to run.
 pub fn cuda_program(source: &Path, flags: &[&str]) -> Result<()> {
     let program = paths::target_dir("cuda")?.join(source.file_stem().unwrap_or_default());
+    let mut nvcc = nvcc_for(source)?;
+    nvcc.arg(source).args(flags).arg("-o").arg(program);
+    link(&mut nvcc, library_dir()?)?.quietly().map(drop)
+}
+
+/// The pinned nvcc, with the flags that `source` asks for in a line `// nvcc: FLAG...`.
+pub fn nvcc_for(source: &Path) -> Result<Command> {
+    let text = fs::read_to_string(source).with_context(|| source.display().to_string())?;
+    let own_flags = text.lines().filter_map(|line| line.strip_prefix("// nvcc: "));
     let mut nvcc = tools::nvcc()?;
     nvcc.args(["-std=c++17", "-arch=sm_90"]).args(NVCC_WARNINGS);
     for include in ["ffi/include", "tests/cpp"] {
         nvcc.arg("-I").arg(paths::source(include));
     }
-    nvcc.arg(source).args(flags).arg("-o").arg(program);
-    link(&mut nvcc)?.quietly().map(drop)
+    for flag in own_flags.flat_map(str::split_whitespace) {
+        if flag == "-lcufft" {
+            nvcc.arg(tools::cufft()?);
+        } else {
+            nvcc.arg(flag);
+        }
+    }
+    Ok(nvcc)
 }
 
-fn link(compiler: &mut Command) -> Result<&mut Command> {
-    let library = library_dir()?;
+/// Links the `libpinlane.so` in `library`. The simulated driver serves only as the link-time stub.
+pub fn link<'a>(compiler: &'a mut Command, library: &Path) -> Result<&'a mut Command> {
     compiler.arg("-L").arg(library).args(["-Xlinker", "-rpath", "-Xlinker"]).arg(library);
     Ok(compiler.arg("-L").arg(sim::dir()?).args(["-lpinlane", "-lcuda", "-ldl"]))
 }

@@ -1,5 +1,6 @@
 //! Generating `pinlane.h`.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use anyhow::{Result, ensure};
@@ -28,9 +29,24 @@ fn generate() -> Result<String> {
         .read()?
         .replace("@MAJOR@", env!("CARGO_PKG_VERSION_MAJOR"))
         .replace("@MINOR@", env!("CARGO_PKG_VERSION_MINOR"))
-        .replace("@PATCH@", env!("CARGO_PKG_VERSION_PATCH"));
+        .replace("@PATCH@", env!("CARGO_PKG_VERSION_PATCH"))
+        // Each struct has a typedef, so only that needs the keyword.
+        .split("typedef struct ")
+        .map(|between| between.replace("struct pinlane_", "pinlane_"))
+        .collect::<Vec<_>>()
+        .join("typedef struct ");
     let unformatted = paths::target_dir("header")?.join("pinlane.h");
     fs::write(&unformatted, raw)?;
     let style = format!("--style=file:{}", paths::source(".clang-format").display());
     tools::clang_format()?.arg(style).arg(unformatted).read()
+}
+
+/// The functions that the committed header declares.
+pub fn functions() -> Result<BTreeSet<String>> {
+    let header = fs::read_to_string(paths::source(HEADER))?;
+    let declarations = header.split_once("extern \"C\" {").map_or("", |(_, after)| after);
+    let code = declarations.lines().filter(|line| !line.trim_start().starts_with("//"));
+    let before_parentheses = code.filter_map(|line| Some(line.split_once('(')?.0));
+    let names = before_parentheses.filter_map(|text| text.rsplit([' ', '*']).next());
+    Ok(names.filter(|name| name.starts_with("pinlane_")).map(str::to_owned).collect())
 }

@@ -1,8 +1,10 @@
 //! The project's commands. Each fetches the tools it needs into `target/tools`.
 
+mod bundle;
 mod cargo;
 mod checks;
 mod compile;
+mod dist;
 mod header;
 mod paths;
 mod process;
@@ -17,6 +19,9 @@ const USAGE: &str = "\
 usage: cargo xtask <command>
 
   test [STEP[:FILTER]...]   run every check, or the named steps (`test --list` names them)
+  test --release-checks     run the slower checks that come before a release
+  dist                      build an install prefix in target/dist
+  bundle                    pack what must run on a GPU into target/bundle, for a host with no Rust
   with-sim COMMAND...       run a command on the simulated driver
   header [--check]          regenerate ffi/include/pinlane.h, or check that it is fresh
   nvcc FILE.cu [FLAG...]    compile and link a CUDA program against pinlane, into target/cuda
@@ -38,6 +43,8 @@ fn dispatch(args: &[&str]) -> Result<ExitCode> {
             return process::hand_over(sim::command(program)?.args(args));
         }
         ["tool", name, args @ ..] => return process::hand_over(tools::by_name(name)?.args(args)),
+        ["dist"] => println!("{}", dist::prefix()?.display()),
+        ["bundle"] => bundle::build()?,
         ["header"] => header::write()?,
         ["header", "--check"] => header::check()?,
         ["nvcc", source, flags @ ..] => compile::cuda_program(source.as_ref(), flags)?,

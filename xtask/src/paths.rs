@@ -2,8 +2,12 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
+
+use crate::process::Run;
 
 pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is a folder of the workspace")
@@ -26,6 +30,41 @@ pub fn target_dir(path: impl AsRef<Path>) -> Result<PathBuf> {
     Ok(dir)
 }
 
+/// A folder under `target/`, with nothing left in it from earlier runs.
+pub fn empty_target_dir(path: impl AsRef<Path>) -> Result<PathBuf> {
+    fs::remove_dir_all(target_dir(&path)?)?;
+    target_dir(path)
+}
+
+/// Makes something the first time it is asked for, and gives its path every time.
+pub fn once(made: &OnceLock<PathBuf>, make: impl FnOnce() -> Result<PathBuf>) -> Result<&Path> {
+    if let Some(path) = made.get() {
+        return Ok(path);
+    }
+    let path = make()?;
+    Ok(made.get_or_init(|| path))
+}
+
+/// The project's files, committed or not, relative to the root.
+pub fn project_files() -> Result<Vec<PathBuf>> {
+    let mut git = Command::new("git");
+    git.current_dir(root()).args(["ls-files", "-z", "--cached", "--others", "--exclude-standard"]);
+    let listing = git.read()?;
+    let files = listing.split_terminator('\0').map(PathBuf::from);
+    Ok(files.filter(|file| source(file).is_file()).collect())
+}
+
+/// Copies the project's files into `dir`.
+pub fn copy_project(dir: &Path) -> Result<()> {
+    project_files()?.iter().try_for_each(|file| copy(&source(file), &dir.join(file)))
+}
+
+/// Copies a file, making the folders it needs.
+pub fn copy(from: &Path, to: &Path) -> Result<()> {
+    to.parent().map(fs::create_dir_all).transpose()?;
+    fs::copy(from, to).map(drop).with_context(|| format!("cannot copy {}", from.display()))
+}
+
 /// The files in `dir` with one of `extensions`, sorted; none if there is no such folder.
 pub fn files_in(dir: &Path, extensions: &[&str]) -> Vec<PathBuf> {
     let entries = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
@@ -44,10 +83,9 @@ pub fn file_name(path: &Path) -> String {
 
 /// Puts a shared library at `dir/soname`, and beside it the link that `-l` looks for.
 pub fn install_shared_library(library: &Path, dir: &Path, soname: &str) -> Result<()> {
-    fs::create_dir_all(dir)?;
     // Writing in place would crash programs that have the old one mapped.
     let partial = dir.join(format!("{soname}.{}", std::process::id()));
-    fs::copy(library, &partial).with_context(|| format!("cannot copy {}", library.display()))?;
+    copy(library, &partial)?;
     fs::rename(&partial, dir.join(soname))?;
     let link = dir.join(soname).with_extension("");
     if !link.is_symlink() {

@@ -11,7 +11,6 @@ use anyhow::{Context, Result, bail, ensure};
 
 pub trait Run {
     /// Runs to success, with its output on the terminal.
-    #[allow(dead_code)]
     fn run(&mut self) -> Result<()>;
     /// Runs to success and returns its stdout.
     fn read(&mut self) -> Result<String>;

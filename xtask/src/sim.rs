@@ -13,13 +13,10 @@ use crate::{cargo, paths};
 /// The folder that holds the simulated `libcuda.so.1`, built on first use.
 pub fn dir() -> Result<&'static Path> {
     static DIR: OnceLock<PathBuf> = OnceLock::new();
-    if let Some(dir) = DIR.get() {
-        return Ok(dir);
-    }
-    let dir = paths::target("sim");
-    let library = cargo::shared_library("pinlane-sim-driver")?;
-    paths::install_shared_library(&library, &dir, "libcuda.so.1")?;
-    Ok(DIR.get_or_init(|| dir))
+    paths::once(&DIR, || {
+        let (library, dir) = (cargo::shared_library("pinlane-sim-driver")?, paths::target("sim"));
+        paths::install_shared_library(&library, &dir, "libcuda.so.1").map(|()| dir)
+    })
 }
 
 /// A command that will load the simulated driver in place of any other.

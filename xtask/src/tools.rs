@@ -13,6 +13,7 @@ use crate::{cargo, paths};
 const CBINDGEN: &str = "0.29.4";
 const CLANG_FORMAT: &str = "clang-format==23.1.5";
 const CMAKE: &str = "cmake==4.5.1";
+const CUFFT: &str = "nvidia-cufft==12.0.0.61";
 const RUFF: &str = "ruff==0.17.8";
 const ZIG: &str = "ziglang==0.17.1";
 const NVCC: &[&str] = &[
@@ -67,7 +68,11 @@ pub fn ruff() -> Result<Command> {
 
 /// zig is here for its clang, and for its linker, which can target an older glibc.
 pub fn zig() -> Result<Command> {
-    Ok(Command::new(site_packages_with(&[ZIG])?.join("ziglang/zig")))
+    let mut zig = Command::new(site_packages_with(&[ZIG])?.join("ziglang/zig"));
+    for cache in ["ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"] {
+        zig.env(cache, paths::target("tools/zig-cache"));
+    }
+    Ok(zig)
 }
 
 /// nvcc 13 from NVIDIA's wheels, ready to link.
@@ -76,6 +81,11 @@ pub fn nvcc() -> Result<Command> {
     let mut nvcc = Command::new(toolkit.join("bin/nvcc"));
     nvcc.arg("-L").arg(toolkit.join("lib"));
     Ok(nvcc)
+}
+
+/// Adds cuFFT to nvcc's toolkit, and gives the flag that links it: its wheel has no `libcufft.so`.
+pub fn cufft() -> Result<&'static str> {
+    venv_with(&[CUFFT]).map(|_| "-l:libcufft.so.12")
 }
 
 fn site_packages_with(requirements: &[&str]) -> Result<PathBuf> {
@@ -105,4 +115,24 @@ pub fn venv_with(requirements: &[&str]) -> Result<PathBuf> {
         }
     }
     Ok(venv)
+}
+
+/// A prefix holding `packages` from conda-forge; `None` without micromamba to fetch them.
+pub fn conda_prefix(name: &str, packages: &[&str]) -> Result<Option<PathBuf>> {
+    let prefix = paths::target("tools").join(name);
+    if !prefix.join("bin").exists() {
+        if !is_on_path("micromamba") {
+            return Ok(None);
+        }
+        eprintln!("fetching {}", packages.join(" "));
+        let mut create = Command::new("micromamba");
+        create.args(["create", "--yes", "--channel", "conda-forge", "--prefix"]);
+        create.arg(&prefix).args(packages).quietly()?;
+    }
+    Ok(Some(prefix))
+}
+
+pub fn is_on_path(program: &str) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&path).any(|dir| dir.join(program).is_file())
 }

@@ -34,3 +34,16 @@ fn build_and_run(source: &PathBuf) -> Result<Captured> {
     compile::host_program(compiler, slice::from_ref(source), &program)?;
     sim::command(program)?.capture(Duration::from_secs(180))
 }
+
+/// Without a GPU the examples can only be built; the bundle runs them.
+pub fn examples(tally: &mut Tally, filter: &str) -> Result<()> {
+    let mut sources = paths::files_in(&paths::source("ffi/examples"), &["cu"]);
+    sources.retain(|source| paths::file_name(source).contains(filter));
+    compile::library_dir()?;
+    sim::dir()?;
+    let built = in_parallel(&sources, |source| compile::cuda_program(source, &[]));
+    for (source, result) in sources.iter().zip(built) {
+        tally.record(&format!("{} builds", paths::file_name(source)), result);
+    }
+    Ok(())
+}

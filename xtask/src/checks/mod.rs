@@ -1,6 +1,12 @@
 //! `cargo xtask test`: every check, as named steps.
 
+mod consumers;
 mod cpp;
+mod headers;
+mod linking;
+mod lint;
+mod release;
+mod rust;
 mod tally;
 
 use std::process::ExitCode;
@@ -10,23 +16,75 @@ use anyhow::{Context, Result};
 
 use self::tally::Tally;
 
+/// Takes the text after the colon in `STEP:FILTER`. An error counts as one failure.
+type Check = fn(&mut Tally, &str) -> Result<()>;
+
 struct Step {
     name: &'static str,
     about: &'static str,
-    /// Takes the text after the colon in `STEP:FILTER`. An error counts as one failure.
-    run: fn(&mut Tally, &str) -> Result<()>,
+    run: Check,
 }
 
-const STEPS: &[Step] =
-    &[Step { name: "cpp", about: "tests/cpp, on the simulated driver", run: cpp::tests }];
+const fn step(name: &'static str, about: &'static str, run: Check) -> Step {
+    Step { name, about, run }
+}
+
+const STEPS: &[Step] = &[
+    step("format", "rustfmt, clang-format and ruff", lint::format),
+    step(
+        "clippy",
+        "clippy on every target, and on each piece of the C interface alone",
+        lint::clippy,
+    ),
+    step("rustdoc", "the API documentation builds without warnings", lint::rustdoc),
+    step("rust", "unit, integration and doc tests, on the simulated driver", rust::tests),
+    step("loom", "each crate's tests/loom.rs", rust::loom),
+    step(
+        "headers",
+        "pinlane.h is fresh and matches the library; each header stands alone",
+        headers::all,
+    ),
+    step("cpp", "tests/cpp, on the simulated driver", cpp::tests),
+    step("examples", "the CUDA examples build with nvcc", cpp::examples),
+    step(
+        "linking",
+        "the release libraries: symbols, glibc, other Rust code, unloading",
+        linking::all,
+    ),
+    step("consumers", "C and C++ programs by each route, under AddressSanitizer", consumers::all),
+];
+
+/// Too slow, or in need of too many toolchains, for every change.
+const RELEASE_STEPS: &[Step] = &[
+    step(
+        "compilers",
+        "the headers under gcc, clang and nvcc 12 and 13",
+        headers::on_every_compiler,
+    ),
+    step(
+        "oldest-rust",
+        "the oldest supported Rust builds for Linux and checks for Windows",
+        release::oldest_rust,
+    ),
+    step("package", "`cargo package` of each published crate", release::package),
+    step(
+        "git-dependency",
+        "an application takes the crates from a git URL",
+        release::git_dependency,
+    ),
+];
 
 pub fn run(args: &[&str]) -> Result<ExitCode> {
     let chosen: Vec<(&Step, &str)> = match args {
         ["--list"] => {
-            STEPS.iter().for_each(|step| println!("{:14}{}", step.name, step.about));
+            let list = |step: &Step| println!("{:16}{}", step.name, step.about);
+            STEPS.iter().for_each(list);
+            println!("\nOnly by name, or with --release-checks:");
+            RELEASE_STEPS.iter().for_each(list);
             return Ok(ExitCode::SUCCESS);
         }
         [] => STEPS.iter().map(|step| (step, "")).collect(),
+        ["--release-checks"] => RELEASE_STEPS.iter().map(|step| (step, "")).collect(),
         _ => args.iter().map(|arg| parse_step(arg)).collect::<Result<_>>()?,
     };
     let mut tally = Tally::default();
@@ -43,6 +101,6 @@ pub fn run(args: &[&str]) -> Result<ExitCode> {
 
 fn parse_step(arg: &str) -> Result<(&'static Step, &str)> {
     let (name, filter) = arg.split_once(':').unwrap_or((arg, ""));
-    let step = STEPS.iter().find(|step| step.name == name);
+    let step = STEPS.iter().chain(RELEASE_STEPS).find(|step| step.name == name);
     Ok((step.with_context(|| format!("no step is named `{name}`; see `test --list`"))?, filter))
 }

@@ -1,10 +1,10 @@
 //! Counting results.
 
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 
 use anyhow::Result;
 
-use crate::process::Captured;
+use crate::process::{Captured, Run};
 
 #[derive(Default)]
 pub struct Tally {
@@ -26,6 +26,17 @@ impl Tally {
         }
     }
 
+    /// Counts a check that could not run here.
+    pub fn skip(&mut self, name: &str, why: &str) {
+        println!("skipped {name}: {why}");
+        self.skipped += 1;
+    }
+
+    /// Counts a program that must succeed.
+    pub fn command(&mut self, name: &str, command: &mut Command) {
+        self.record(name, command.quietly().map(drop));
+    }
+
     /// Counts the tests that a program reports, or the program itself if it reports none.
     pub fn record_suite(&mut self, name: &str, run: Captured) {
         let Some(Counts { passed, failed, skipped }) = Counts::reported_in(&run.output) else {
@@ -34,7 +45,9 @@ impl Tally {
         };
         self.passed += passed;
         self.skipped += skipped;
-        if run.failure.is_none() && failed == 0 {
+        if run.failure.is_none() && passed + failed + skipped == 0 {
+            self.fail(name, 1, "no test ran");
+        } else if run.failure.is_none() && failed == 0 {
             println!("ok      {name}: {passed} passed, {skipped} skipped");
         } else {
             let how = run.failure.unwrap_or_default();

@@ -1,0 +1,20 @@
+# Defines pinlane::pinlane and pinlane::static, for an installed prefix and a source build alike.
+function(pinlane_import_targets include_dir lib_dir soname)
+  if(TARGET pinlane::pinlane)
+    return()
+  endif()
+
+  add_library(pinlane::pinlane SHARED IMPORTED ${ARGN})
+  set_target_properties(pinlane::pinlane PROPERTIES
+    IMPORTED_LOCATION "${lib_dir}/${soname}"
+    IMPORTED_SONAME "${soname}"
+    INTERFACE_INCLUDE_DIRECTORIES "${include_dir}")
+
+  # A plugin that holds the static library must outlive dlclose, as the shared one does.
+  add_library(pinlane::static STATIC IMPORTED ${ARGN})
+  set_target_properties(pinlane::static PROPERTIES
+    IMPORTED_LOCATION "${lib_dir}/libpinlane.a"
+    INTERFACE_INCLUDE_DIRECTORIES "${include_dir}"
+    INTERFACE_LINK_LIBRARIES "pthread;dl;m"
+    INTERFACE_LINK_OPTIONS "LINKER:-z,nodelete")
+endfunction()

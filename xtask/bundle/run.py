@@ -1,0 +1,279 @@
+#!/usr/bin/env python3
+"""Builds and runs pinlane's GPU checks on a host with nvcc. `cargo xtask bundle` makes the bundle.
+
+Each step writes LOG_FOLDER/STEP.log, and a summary comes last. Builds are kept between calls.
+"""
+
+import argparse
+import contextlib
+import hashlib
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+import tarfile
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+Command = Sequence[str | Path]
+CANNOT_RUN_HERE = 77  # The exit code of a program that skips itself.
+BUILD_SECONDS = 180
+
+
+@dataclass
+class Outcome:
+    code: int | None  # None if it ran out of time.
+    output: str
+    seconds: float = 0
+
+
+def execute(command: Command, seconds: float) -> Outcome:
+    """Runs a command, and ends it and its children when its time is up."""
+    start = time.monotonic()
+    with tempfile.TemporaryFile() as output:
+        try:
+            child = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        except OSError as error:
+            return Outcome(127, f"{error}\n")
+        try:
+            code = child.wait(seconds)
+        except subprocess.TimeoutExpired:
+            code = None
+            os.killpg(child.pid, signal.SIGKILL)
+            # A process that is stuck in the driver may not die.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.wait(5)
+        output.seek(0)
+        return Outcome(code, output.read().decode(errors="replace"), time.monotonic() - start)
+
+
+@dataclass
+class Job:
+    name: str
+    command: Command
+    seconds: float
+    build: Future[Outcome] | None = None
+    echo: bool = False  # Its output is a result, so it goes in the summary too.
+
+
+class Bundle:
+    """The unpacked archive, and the builds that are running in it."""
+
+    def __init__(self, archive: Path, simulated: bool):
+        digest = hashlib.sha256(archive.read_bytes()).hexdigest()[:16]
+        self.root = Path(tempfile.gettempdir()) / f"pinlane-bundle-{os.getuid()}-{digest}"
+        self.source, self.prefix = self.root / "source", self.root / "prefix"
+        self.built = self.root / ("built-simulated" if simulated else "built")
+        self.simulated = simulated
+        self.builders = ThreadPoolExecutor(os.cpu_count())
+        self.builds: dict[str, Future[Outcome]] = {}
+
+        self.root.mkdir(mode=0o700, exist_ok=True)
+        if not self.built.exists():
+            with tarfile.open(archive) as payload:
+                payload.extractall(self.root, filter="data")
+            self.built.mkdir()
+        os.chdir(self.source)
+        if simulated:
+            os.environ["LD_LIBRARY_PATH"] = os.environ["LIBRARY_PATH"] = str(self.sim)
+
+    @property
+    def sim(self) -> Path:
+        return self.prefix / "lib/pinlane-sim"
+
+    def program(self, name: str, sources: list[Path], seconds: float) -> Job:
+        """Starts building a program, and returns the job that runs it."""
+        path = self.built / name.replace(".", "_")
+        if name not in self.builds:
+            self.builds[name] = self.builders.submit(self.compile, sources, path)
+        return Job(name, [path], seconds, self.builds[name])
+
+    def compile(self, sources: list[Path], program: Path) -> Outcome:
+        if program.exists():
+            return Outcome(0, "")
+        text = "\n".join(source.read_text() for source in sources)
+        own_flags = " ".join(re.findall(r"^// nvcc: (.*)", text, re.MULTILINE))
+        lib = self.prefix / "lib"
+        command = ["nvcc", "-O2", "-lineinfo", "-arch=sm_90" if self.simulated else "-arch=native"]
+        command += [] if sources[0].suffix == ".c" else ["-std=c++17"]
+        command += [f"-I{self.prefix}/include", f"-I{self.source}/tests/cpp"]
+        command += ["-Xcompiler=-pthread", *map(str, sources)]
+        command += [f"-L{lib}", f"-Xlinker=-rpath,{lib}", "-lpinlane", "-lcuda", "-ldl"]
+        command += [*shlex.split(os.path.expandvars(own_flags)), "-o", str(program)]
+        return execute(command, BUILD_SECONDS)
+
+    def finish_building(self) -> None:
+        for build in self.builds.values():
+            build.result()
+
+
+def rust(bundle: Bundle) -> list[Job]:
+    # Ignored tests need a GPU; those in a module `simulated` need the simulated driver's controls.
+    selection = [] if bundle.simulated else ["--include-ignored", "--skip", "simulated::"]
+    programs = sorted((bundle.root / "rust-tests").iterdir())
+    return [Job(program.name, [program, *selection], 60) for program in programs]
+
+
+def cpp(bundle: Bundle) -> list[Job]:
+    tests = bundle.source / "tests/cpp"
+    sources = sorted([*tests.glob("*.c"), *tests.glob("*.cpp")])
+    return [bundle.program(source.name, [source], 40) for source in sources]
+
+
+def examples(bundle: Bundle) -> list[Job]:
+    sources = sorted((bundle.source / "ffi/examples").glob("*.cu"))
+    jobs = [bundle.program(source.name, [source], 60) for source in sources]
+    for job in jobs:
+        job.echo = True
+    return jobs
+
+
+def sanitizer(bundle: Bundle) -> list[Job]:
+    # pinlane probes and polls the driver with calls whose errors it expects and handles.
+    check = ["compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no"]
+    return [Job(job.name, [*check, *job.command], 60, job.build) for job in examples(bundle)]
+
+
+def demo(bundle: Bundle) -> list[Job]:
+    folder = bundle.source / "ffi/examples/detector"
+    unused = "kernels.cu" if bundle.simulated else "kernels_twin.cpp"
+    sources = [
+        path for path in [*folder.glob("*.cpp"), *folder.glob("*.cu")] if path.name != unused
+    ]
+    job = bundle.program("detector", sources, 120)
+    job.echo = True
+    return [job]
+
+
+@dataclass
+class Step:
+    jobs: Callable[[Bundle], list[Job]]
+    seconds: float  # For all of its jobs together.
+    on_simulated: bool = True  # It needs no kernels, so it runs on the simulated driver too.
+
+
+STEPS = {
+    "rust": Step(rust, 180),
+    "cpp": Step(cpp, 90),
+    "examples": Step(examples, 120, on_simulated=False),
+    "sanitizer": Step(sanitizer, 120, on_simulated=False),
+}
+
+
+@dataclass
+class Report:
+    total: Counter[str] = field(default_factory=Counter)
+    details: list[str] = field(default_factory=list)
+    lines: list[str] = field(default_factory=list)
+
+
+def count(outcome: Outcome) -> Counter[str]:
+    """The tests that a program reports, or the program itself if it reports none."""
+    counts: Counter[str] = Counter()
+    summaries = re.findall(r"^.*\b\d+ passed\b.*$", outcome.output, re.MULTILINE)
+    kinds = r"(\d+) (passed|failed|skipped|ignored|filtered out)"
+    for number, kind in re.findall(kinds, summaries[-1] if summaries else ""):
+        counts[kind if kind in ("passed", "failed") else "skipped"] += int(number)
+    if outcome.code == CANNOT_RUN_HERE:
+        counts["skipped"] += 1
+    elif outcome.code != 0:
+        counts["failed"] = max(counts["failed"], 1)
+    elif not summaries:
+        counts["passed"] = 1
+    return counts
+
+
+def describe(counts: Counter[str]) -> str:
+    return ", ".join(f"{counts[kind]} {kind}" for kind in ("passed", "failed", "skipped"))
+
+
+def run_job(job: Job, deadline: float, may_run: bool) -> Outcome:
+    if job.build and job.build.result().code != 0:
+        return Outcome(1, job.build.result().output + "it did not build\n")
+    if not may_run:
+        return Outcome(CANNOT_RUN_HERE, "built, but it needs a GPU\n")
+    seconds = min(job.seconds, deadline - time.monotonic())
+    return execute(job.command, seconds) if seconds > 0 else Outcome(None, "it never started\n")
+
+
+def run_step(name: str, jobs: list[Job], bundle: Bundle, logs: Path, report: Report) -> None:
+    step, counts, start = STEPS[name], Counter[str](), time.monotonic()
+    # Some steps measure, and a compiler running beside them would show.
+    if any(job.build for job in jobs):
+        bundle.finish_building()
+    deadline = time.monotonic() + step.seconds
+    with (logs / f"{name}.log").open("w", buffering=1) as log:
+        for job in jobs:
+            outcome = run_job(job, deadline, step.on_simulated or not bundle.simulated)
+            ending = "out of time" if outcome.code is None else f"exit {outcome.code}"
+            heading = f"--- {name}: {job.name} ({ending}, {outcome.seconds:.1f} s)"
+            log.write(f"{heading}\n{outcome.output}\n")
+            result = count(outcome)
+            counts += result
+            if result["failed"] or job.echo:
+                report.details += [heading, *outcome.output.strip().splitlines()[-24:]]
+            if result["failed"]:
+                report.lines.append(f"FAILED {name}: {job.name} ({ending})")
+    report.total += counts
+    report.lines.append(f"{name:10} {describe(counts)} in {time.monotonic() - start:.0f} s")
+    print(report.lines[-1], flush=True)
+
+
+def select(bundle: Bundle, request: str) -> tuple[str, list[Job]]:
+    """Turns `STEP[:FILTER] [ARG...]` into jobs."""
+    head, *arguments = shlex.split(request)
+    name, _, wanted = head.partition(":")
+    if name not in STEPS:
+        sys.exit(f"no step is named {name}; the steps are {', '.join(STEPS)}")
+    jobs = [job for job in STEPS[name].jobs(bundle) if wanted in job.name]
+    if wanted and not jobs:
+        sys.exit(f"no program of step {name} has {wanted} in its name")
+    for job in jobs:
+        job.command = [*job.command, *arguments]
+    return name, jobs
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--simulated", action="store_true", help="try the bundle without a GPU")
+    parser.add_argument("logs", type=Path, metavar="LOG_FOLDER")
+    parser.add_argument(
+        "steps",
+        nargs="*",
+        metavar="'STEP[:FILTER] [ARG...]'",
+        help=f"any of {', '.join(STEPS)} (default: all). FILTER picks programs by name, "
+        "and each gets the ARGs, as in 'demo --backing both'",
+    )
+    options = parser.parse_args()
+    logs = options.logs.resolve()
+    logs.mkdir(parents=True, exist_ok=True)
+
+    bundle = Bundle(Path(__file__).resolve().with_name("payload.tar.xz"), options.simulated)
+    # Selecting starts every build, so that they overlap the first step.
+    selected: dict[str, list[Job]] = {}
+    for name, jobs in (select(bundle, request) for request in options.steps or STEPS):
+        selected.setdefault(name, []).extend(jobs)
+    report = Report()
+    for name, jobs in selected.items():
+        run_step(name, jobs, bundle, logs, report)
+    bundle.builders.shutdown(cancel_futures=True)
+
+    print("", *report.details, "", *report.lines, describe(report.total), sep="\n")
+    return 1 if report.total["failed"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

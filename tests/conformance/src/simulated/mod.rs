@@ -1,0 +1,5 @@
+//! What only the simulated driver does.
+
+mod controls;
+mod machine;
+mod violations;

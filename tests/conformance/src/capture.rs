@@ -14,7 +14,7 @@ const RUINOUS: Outcome =
 const GLOBAL: CUstreamCaptureMode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 const RELAXED: CUstreamCaptureMode = CU_STREAM_CAPTURE_MODE_RELAXED;
 
-/// What `call` returns on another thread in `mode` while `stream` captures, and the capture's error.
+/// What `call` returns on another thread in `mode` during a capture, and the capture's error.
 fn beside(
     stream: &Stream,
     capture_mode: CUstreamCaptureMode,

@@ -1,8 +1,8 @@
 //! What pinlane expects of the CUDA driver. The same tests run on the simulated driver and on a
-//! GPU, so the two cannot drift apart: when one fails on a GPU, correct the test and the simulation.
+//! GPU, so the two cannot drift: when one fails on a GPU, correct the test and the simulation.
 //!
-//! Only `simulated` is not for a GPU. It covers the controls, and what a real driver may answer with
-//! a crash or a hang: dead handles, and registering a writable private file mapping.
+//! Only `simulated` is not for a GPU. It covers the controls, and what a real driver may answer
+//! with a crash or a hang: dead handles, and registering a writable private file mapping.
 
 #![cfg(test)]
 

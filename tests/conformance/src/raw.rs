@@ -13,7 +13,7 @@ use sys::CUpointer_attribute::*;
 /// A raw call's status.
 macro_rules! cu {
     ($function:ident($($argument:expr),*)) => {
-        // SAFETY: every test passes pointers that are valid for the call and for the work it queues,
+        // SAFETY: every test passes pointers that are valid for the call and the work it queues,
         // or else has a process to itself in which to see the driver refuse them.
         unsafe { pinlane_testkit::sys::$function($($argument),*) }
     };

@@ -63,7 +63,7 @@ impl Isolated {
     /// | `CARDS`, `CARD_BYTES` | 2, `16GiB` | With no cards, `cuInit` gives `NO_DEVICE` |
     /// | `NUMA_NODES` | `0` | By card, as in `0,1` |
     /// | `DRIVER_VERSION` | 13000 | Below 12050 there is no `cuCtxRecordEvent` |
-    /// | `NO_VMM`, `NO_HOST_VMM`, `NO_REGISTER`, `NO_READ_ONLY_REGISTER` | 0 | 1 removes the feature |
+    /// | `NO_VMM`, `NO_HOST_VMM`, `NO_REGISTER`, `NO_READ_ONLY_REGISTER` | 0 | 1 removes it |
     /// | `STUB` | 0 | 1 acts as the toolkit's stub library |
     /// | `PIN_LIMIT` | none | As in `512MiB` |
     /// | `LATENCY_US` | 50 | How late an idle stream starts on new work |

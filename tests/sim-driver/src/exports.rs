@@ -32,7 +32,10 @@ macro_rules! exports {
 }
 
 macro_rules! export {
-    ($symbol:ident, $name:ident, $per_thread:literal, $function:path, ($($arg:ident: $type:ty),*)) => {
+    (
+        $symbol:ident, $name:ident, $per_thread:literal,
+        $function:path, ($($arg:ident: $type:ty),*)
+    ) => {
         #[unsafe(no_mangle)]
         extern "C" fn $symbol($($arg: $type),*) -> u32 {
             calls::enter(Call::$name, $per_thread, || $function($($arg),*))

@@ -63,7 +63,7 @@ impl Driver {
         Ok(Fence::from_iter([&stream.queue]))
     }
 
-    /// Holds back the stream's later work until `fence` is done. An idle stream stays idle if it is.
+    /// Holds back the stream's later work until `fence` is done. If it is, nothing is queued.
     pub fn enqueue_wait(&mut self, stream: &Stream, fence: Fence) -> Result {
         if fence.is_done() { Ok(()) } else { self.enqueue(stream, Work::Wait(fence)) }
     }

@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::OnceLock;
 use std::{env, fs};
 
 use anyhow::{Context, Result};
 
+use crate::paths::Built;
 use crate::process::Run;
 use crate::{cargo, paths, sim, tools};
 
@@ -30,8 +30,8 @@ pub fn cpp() -> Command {
 
 /// The folder that holds an unoptimised `libpinlane.so`, built on first use.
 pub fn library_dir() -> Result<&'static Path> {
-    static DIR: OnceLock<PathBuf> = OnceLock::new();
-    paths::once(&DIR, || {
+    static DIR: Built = Built::new();
+    DIR.by(|| {
         let (library, dir) = (cargo::shared_library("pinlane-ffi")?, paths::target("lib"));
         paths::install_shared_library(&library, &dir, SONAME).map(|()| dir)
     })

@@ -5,10 +5,10 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::OnceLock;
 
 use anyhow::Result;
 
+use crate::paths::Built;
 use crate::process::Run;
 use crate::{cargo, paths, tools};
 
@@ -17,8 +17,8 @@ pub const OLDEST_GLIBC: &str = "2.28";
 
 /// `target/dist`, built on first use.
 pub fn prefix() -> Result<&'static Path> {
-    static PREFIX: OnceLock<PathBuf> = OnceLock::new();
-    paths::once(&PREFIX, || {
+    static PREFIX: Built = Built::new();
+    PREFIX.by(|| {
         let prefix = paths::empty_target_dir("dist")?;
         let linker = write_linker()?;
         install_library(&prefix, &linker)?;

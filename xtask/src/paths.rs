@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 
 use crate::process::Run;
 
@@ -36,13 +36,18 @@ pub fn empty_target_dir(path: impl AsRef<Path>) -> Result<PathBuf> {
     target_dir(path)
 }
 
-/// Makes something the first time it is asked for, and gives its path every time.
-pub fn once(made: &OnceLock<PathBuf>, make: impl FnOnce() -> Result<PathBuf>) -> Result<&Path> {
-    if let Some(path) = made.get() {
-        return Ok(path);
+/// Something that is built the first time it is asked for. A failure is remembered too.
+pub struct Built(OnceLock<Result<PathBuf, String>>);
+
+impl Built {
+    pub const fn new() -> Self {
+        Self(OnceLock::new())
     }
-    let path = make()?;
-    Ok(made.get_or_init(|| path))
+
+    pub fn by(&self, build: impl FnOnce() -> Result<PathBuf>) -> Result<&Path> {
+        let built = self.0.get_or_init(|| build().map_err(|error| format!("{error:#}")));
+        built.as_deref().map_err(|why| anyhow!("{why}"))
+    }
 }
 
 /// The project's files, committed or not, relative to the root.

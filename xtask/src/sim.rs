@@ -2,18 +2,18 @@
 
 use std::env;
 use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
-use std::sync::OnceLock;
 
 use anyhow::Result;
 
+use crate::paths::Built;
 use crate::{cargo, paths};
 
 /// The folder that holds the simulated `libcuda.so.1`, built on first use.
 pub fn dir() -> Result<&'static Path> {
-    static DIR: OnceLock<PathBuf> = OnceLock::new();
-    paths::once(&DIR, || {
+    static DIR: Built = Built::new();
+    DIR.by(|| {
         let (library, dir) = (cargo::shared_library("pinlane-sim-driver")?, paths::target("sim"));
         paths::install_shared_library(&library, &dir, "libcuda.so.1").map(|()| dir)
     })

@@ -1,1 +1,88 @@
-//! The CUDA driver layer under pinlane.
+//! The CUDA driver layer under pinlane: cards, streams and fences.
+//!
+//! The pools re-export what their users need from here. The driver is loaded from `libcuda.so.1`
+//! by the first call that needs it, so one binary runs with any driver from CUDA 12.0 on, and
+//! reports an [`Error`] where there is none.
+//!
+//! - A [`Card`] is one GPU. [`Card::bind_worker`] spreads worker threads over the cards.
+//! - Calls that take a stream take anything [`AsStream`]: a [`Stream`], which is *attached* and
+//!   makes them cheaper, a [`RawStream`], or with the `cudarc` feature one of cudarc's.
+//! - A [`Fence`] stands for GPU work that has been submitted: one stream's, or all of it.
+//! - Programs that capture CUDA graphs need [`set_capture_safe`], [`collect`] and
+//!   [`release_graph_buffers`].
+//!
+//! ```
+//! use pinlane_driver::{Card, Fence, Stream};
+//!
+//! Card::bind_worker(0)?;
+//! let stream = Stream::new()?;
+//! // ... queue work on `stream.handle()` ...
+//! Fence::after(&stream)?.wait()?;
+//! # Ok::<(), pinlane_driver::Error>(())
+//! ```
+
+mod api;
+mod attachment;
+mod capture;
+mod card;
+mod context;
+#[cfg(feature = "cudarc")]
+mod cudarc_interop;
+mod env;
+mod error;
+mod event;
+mod fence;
+mod janitor;
+mod memory;
+mod os;
+mod parallel;
+mod process;
+mod stream;
+mod sync;
+mod timeline;
+
+pub use attachment::Stream;
+pub use capture::{collect, is_capture_safe, release_graph_buffers, set_capture_safe};
+pub use card::{Card, CardMemory, CardProperties};
+pub use error::{Error, ErrorKind, Result};
+pub use fence::Fence;
+pub use memory::host::Backing;
+pub use stream::{AsStream, RawStream};
+
+/// What pinlane's own crates share. Not an interface for other programs: it may change in any
+/// release, as may every item marked `#[doc(hidden)]`.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::attachment::{Attachment, attach, detach};
+    pub use crate::context::{Context, ContextId, Entered};
+    #[cfg(feature = "cudarc")]
+    pub use crate::cudarc_interop::CudarcEvent;
+    pub use crate::event::destroy_spare_events;
+    pub use crate::fence::Progress;
+    pub use crate::memory::device::DeviceMemory;
+    pub use crate::memory::host::{HOST_ALIGNMENT, HostMemory};
+    pub use crate::memory::pinning::{PinnedRange, Pinning, pinned_range_at};
+    pub use crate::os::{Mapping, copy_bypassing_cache, host_headroom, mappings_of};
+    pub use crate::stream::StreamId;
+
+    /// Settings from `PINLANE_*` environment variables.
+    pub mod env {
+        pub use crate::env::{bytes, choice, flag};
+    }
+    /// The background thread that releases memory once its fence has passed.
+    pub mod janitor {
+        pub use crate::janitor::{after, run_ready};
+    }
+    /// Short-lived helper threads.
+    pub mod parallel {
+        pub use crate::parallel::{run, threads_for};
+    }
+    /// What happens to the process around us.
+    pub mod process {
+        pub use crate::process::{is_forked, refuse_if_forked};
+    }
+    /// Synchronisation that loom can stand in for.
+    pub mod sync {
+        pub use crate::sync::*;
+    }
+}

@@ -1,0 +1,173 @@
+//! The machine's GPUs.
+
+use std::ffi::{CStr, c_char};
+use std::fmt;
+
+use crate::api::types::*;
+use crate::api::{Api, Status, api};
+use crate::context::{Context, Entered};
+use crate::{Error, ErrorKind, Result, os};
+
+/// One GPU, numbered as CUDA numbers them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Card(pub(crate) i32);
+
+/// What a card is. Ask the card that you run on: card 0 may be another model.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CardProperties {
+    /// The model, such as `NVIDIA H100 80GB HBM3`.
+    pub name: String,
+    /// Major and minor compute capability.
+    pub compute_capability: (u32, u32),
+    /// Streaming multiprocessors.
+    pub multiprocessors: u32,
+    /// Bytes of shared memory that a thread block may use by default.
+    pub shared_memory_per_block: usize,
+    /// Bytes of shared memory that a thread block may use if its kernel opts in.
+    pub shared_memory_per_block_opt_in: usize,
+    /// Bytes of shared memory in each multiprocessor.
+    pub shared_memory_per_multiprocessor: usize,
+    /// Bytes of device memory.
+    pub total_memory: usize,
+    /// The host NUMA node nearest to the card, if the machine says.
+    pub numa_node: Option<u32>,
+}
+
+/// A card's memory at one moment, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CardMemory {
+    /// What no process has allocated.
+    pub free: usize,
+    /// All of it.
+    pub total: usize,
+}
+
+impl Card {
+    /// How many cards the driver sees: at least one, or this fails.
+    pub fn count() -> Result<usize> {
+        Ok(api()?.cards)
+    }
+
+    /// Every card, in order.
+    pub fn all() -> Result<impl Iterator<Item = Card>> {
+        Ok((0..Self::count()? as i32).map(Card))
+    }
+
+    /// The card with this number.
+    pub fn new(index: usize) -> Result<Self> {
+        let count = Self::count()?;
+        if index >= count {
+            let message = format!("there is no card {index}: the driver sees {count}, from 0");
+            return Err(Error::new(ErrorKind::InvalidArgument, message));
+        }
+        Ok(Self(index as i32))
+    }
+
+    /// The card of the calling thread's context. For a thread without one, the only card or the
+    /// card of the only active context.
+    pub fn current() -> Result<Self> {
+        Ok(Context::for_device_memory()?.card())
+    }
+
+    /// Binds the calling thread to card `worker % count`, and returns that card.
+    pub fn bind_worker(worker: usize) -> Result<Self> {
+        let card = Self::new(worker % Self::count()?)?;
+        card.bind()?;
+        Ok(card)
+    }
+
+    /// Makes this card's primary context the calling thread's, as `cudaSetDevice` does.
+    pub fn bind(self) -> Result<()> {
+        // SAFETY: we hold a reference to the primary context.
+        unsafe { api()?.cuCtxSetCurrent(Context::primary(self)?.handle) }.check()
+    }
+
+    /// This card's number.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+
+    /// What this card is. Starts no context.
+    pub fn properties(self) -> Result<CardProperties> {
+        let mut total_memory = 0;
+        // SAFETY: the pointer is to a live local.
+        unsafe { api()?.cuDeviceTotalMem_v2(&mut total_memory, self.0) }.check()?;
+        let number = |attribute| self.attribute(attribute).map(|value| value as u32);
+        Ok(CardProperties {
+            // SAFETY: `text` passes a buffer and its length.
+            name: text(|api, name, length| unsafe { api.cuDeviceGetName(name, length, self.0) })?,
+            compute_capability: (number(COMPUTE_MAJOR)?, number(COMPUTE_MINOR)?),
+            multiprocessors: number(MULTIPROCESSORS)?,
+            shared_memory_per_block: number(SHARED_MEMORY_PER_BLOCK)? as usize,
+            shared_memory_per_block_opt_in: number(SHARED_MEMORY_PER_BLOCK_OPT_IN)? as usize,
+            shared_memory_per_multiprocessor: number(SHARED_MEMORY_PER_MULTIPROCESSOR)? as usize,
+            total_memory,
+            numa_node: self.numa_node(),
+        })
+    }
+
+    /// How much memory is free now. The driver only tells a context, so on a card without one this
+    /// starts one and ends it again, which is slow, and counts that context's memory as used.
+    pub fn memory(self) -> Result<CardMemory> {
+        let api = api()?;
+        let read = |context| {
+            let _entered = Entered::new(api, context)?;
+            let mut memory = CardMemory { free: 0, total: 0 };
+            // SAFETY: the pointers are to live locals.
+            unsafe { api.cuMemGetInfo_v2(&mut memory.free, &mut memory.total) }.check()?;
+            Ok(memory)
+        };
+        if let Some(context) = Context::current()?.filter(|context| context.card() == self) {
+            return read(context.handle);
+        }
+        let mut primary = Handle::NULL;
+        // SAFETY: the pointer is to a live local.
+        unsafe { api.cuDevicePrimaryCtxRetain(&mut primary, self.0) }.check()?;
+        let memory = read(primary);
+        // SAFETY: this gives up the reference taken above.
+        unsafe { api.cuDevicePrimaryCtxRelease_v2(self.0) }.check().and(memory)
+    }
+
+    /// Whether the card reads pageable memory itself, so that the driver need not stage a copy.
+    #[doc(hidden)]
+    pub fn reads_pageable_memory(self) -> Result<bool> {
+        self.can(READS_PAGEABLE_MEMORY)
+    }
+
+    pub(crate) fn can(self, attribute: i32) -> Result<bool> {
+        Ok(self.attribute(attribute)? != 0)
+    }
+
+    pub(crate) fn numa_node(self) -> Option<u32> {
+        match self.attribute(HOST_NUMA_NODE) {
+            Ok(node) => u32::try_from(node).ok(),
+            // Drivers before 12.2 do not know the attribute.
+            Err(_) => os::numa_node_of_pci_device(
+                // SAFETY: `text` passes a buffer and its length.
+                &text(|api, id, length| unsafe { api.cuDeviceGetPCIBusId(id, length, self.0) })
+                    .ok()?,
+            ),
+        }
+    }
+
+    fn attribute(self, attribute: i32) -> Result<i32> {
+        let mut value = 0;
+        // SAFETY: the pointer is to a live local.
+        unsafe { api()?.cuDeviceGetAttribute(&mut value, attribute, self.0) }.check()?;
+        Ok(value)
+    }
+}
+
+fn text(fill: impl FnOnce(&Api, *mut c_char, i32) -> Status) -> Result<String> {
+    let mut buffer = [0u8; 256];
+    fill(api()?, buffer.as_mut_ptr().cast(), buffer.len() as i32 - 1).check()?;
+    Ok(CStr::from_bytes_until_nul(&buffer).unwrap_or_default().to_string_lossy().into_owned())
+}
+
+impl fmt::Display for Card {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "card {}", self.0)
+    }
+}

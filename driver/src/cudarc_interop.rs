@@ -1,0 +1,83 @@
+//! cudarc's streams and events.
+
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use cudarc::driver::{CudaEvent, CudaStream};
+
+use crate::api::types::Handle;
+use crate::api::{self, api};
+use crate::capture::Relaxed;
+use crate::context::current_handle;
+use crate::event::Event;
+use crate::fence::Mark;
+use crate::{AsStream, Error, ErrorKind, Fence, RawStream, Result, process};
+
+impl AsStream for CudaStream {
+    #[inline]
+    fn as_stream(&self) -> RawStream<'_> {
+        let (stream, context) = (self.cu_stream() as usize, self.context().cu_ctx() as usize);
+        RawStream::in_context(Handle(stream), Handle(context))
+    }
+}
+
+/// A value of cudarc's. Dropping one binds its context to the thread; this puts the old one back.
+pub(crate) struct KeepsContext<T>(ManuallyDrop<T>);
+
+impl<T> KeepsContext<T> {
+    pub fn new(value: T) -> Self {
+        Self(ManuallyDrop::new(value))
+    }
+}
+
+impl<T> Drop for KeepsContext<T> {
+    fn drop(&mut self) {
+        if process::is_forked() {
+            return;
+        }
+        let before = api::loaded().and_then(|api| Some((api, current_handle(api).ok()?)));
+        // SAFETY: the value is not used again.
+        unsafe { ManuallyDrop::drop(&mut self.0) };
+        if let Some((api, context)) = before {
+            // SAFETY: this was the thread's context a moment ago.
+            api::undo(|| unsafe { api.cuCtxSetCurrent(context) });
+        }
+    }
+}
+
+/// An event for cudarc's `SyncOnDrop` to record, and the fence that it then makes.
+#[derive(Clone)]
+pub struct CudarcEvent {
+    event: Arc<KeepsContext<CudaEvent>>,
+    fence: Fence,
+}
+
+impl CudarcEvent {
+    /// An event in the context of `stream`, not yet recorded.
+    pub fn new(stream: &CudaStream) -> Result<Self> {
+        let context = stream.as_stream().context()?;
+        let _relaxed = Relaxed::new(api()?)?;
+        let event = stream.context().new_event(None).map_err(|error| {
+            let code = error.0 as i32;
+            Error::from_driver(ErrorKind::Driver, code, format!("cuEventCreate failed with {code}"))
+        })?;
+        let handle = Handle(event.cu_event() as usize);
+        let event = Arc::new(KeepsContext::new(event));
+        let fence = Fence::from_mark(Mark::event(Event::borrowed(handle, context, event.clone())));
+        Ok(Self { event, fence })
+    }
+
+    /// The fence. Poll it only after the last record: once it has passed, it stays so.
+    pub fn fence(&self) -> &Fence {
+        &self.fence
+    }
+}
+
+impl Deref for CudarcEvent {
+    type Target = CudaEvent;
+
+    fn deref(&self) -> &CudaEvent {
+        &self.event.0
+    }
+}

@@ -1,0 +1,124 @@
+//! Page-locking memory that exists already, and asking the driver what is locked.
+
+use std::ffi::c_void;
+use std::ops::Range;
+
+use crate::api::api;
+use crate::api::types::*;
+use crate::context::Context;
+use crate::{Error, ErrorKind, Result};
+
+/// One registration with the driver, for every card. Dropping it leaves the memory locked.
+#[derive(Debug)]
+#[must_use]
+pub struct Pinning {
+    start: usize,
+    context: &'static Context,
+}
+
+impl Pinning {
+    /// Page-locks `range`.
+    ///
+    /// # Safety
+    ///
+    /// The range must stay mapped until [`Pinning::release`].
+    pub unsafe fn new(
+        context: &'static Context,
+        range: Range<usize>,
+        read_only: bool,
+    ) -> Result<Self> {
+        let card = context.card();
+        let (ability, kind, flag) = match read_only {
+            true => (CAN_REGISTER_READ_ONLY, "read-only memory", REGISTER_READ_ONLY),
+            false => (CAN_REGISTER, "memory", 0),
+        };
+        if !card.can(ability)? {
+            let message = format!("registering {kind} is unsupported on {card}");
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        let _entered = context.enter()?;
+        let (start, flags) = (range.start, PORTABLE | DEVICE_MAPPED | flag);
+        // SAFETY: the caller vouches for the range.
+        let status =
+            unsafe { api()?.cuMemHostRegister_v2(start as *mut c_void, range.len(), flags) };
+        let refusal = match status.code {
+            ALREADY_REGISTERED => ErrorKind::Overlap,
+            INVALID_VALUE | OPERATING_SYSTEM => ErrorKind::Unsupported,
+            _ => return status.check().map(|()| Self { start, context }),
+        };
+        let cause = status.check().expect_err("the code is not 0");
+        Err(Error::from_driver(refusal, status.code, cause.to_string()))
+    }
+
+    /// The context whose end would end the registration.
+    pub fn context(&self) -> &'static Context {
+        self.context
+    }
+
+    /// Unlocks the memory. The driver first waits for all running work, and stalls other threads.
+    pub fn release(&self) -> Result<()> {
+        // SAFETY: the registration is ours; the driver refuses a second release.
+        self.context
+            .release(|api| unsafe { api.cuMemHostUnregister(self.start as *mut c_void) }.check())
+    }
+}
+
+/// Host memory that the driver knows as one pinned piece, whoever pinned it.
+#[derive(Clone, Debug)]
+pub struct PinnedRange {
+    /// Its bytes. The driver refuses a copy that starts inside and ends outside.
+    pub range: Range<usize>,
+    /// Whether the card may only read it.
+    pub read_only: bool,
+}
+
+/// The pinned piece that holds `address`, if any.
+pub fn pinned_range_at(address: usize) -> Result<Option<PinnedRange>> {
+    let (mut kind, mut start, mut bytes, mut access) = (0u32, 0u64, 0usize, 0u32);
+    let which = [POINTER_MEMORY_TYPE, POINTER_RANGE_START, POINTER_RANGE_SIZE, POINTER_ACCESS];
+    let values: [*mut c_void; 4] = [
+        (&raw mut kind).cast(),
+        (&raw mut start).cast(),
+        (&raw mut bytes).cast(),
+        (&raw mut access).cast(),
+    ];
+    // SAFETY: each value points to a local of its attribute's type; any address may be asked about.
+    unsafe { api()?.cuPointerGetAttributes(4, which.as_ptr(), values.as_ptr(), address as u64) }
+        .check()?;
+    let range = start as usize..start as usize + bytes;
+    let pinned = kind == MEMORY_TYPE_HOST && range.contains(&address);
+    Ok(pinned.then_some(PinnedRange { range, read_only: access == ACCESS_READ }))
+}
+
+/// A byte of pinned memory that vanishes with its context. Asking about an address is safe at any
+/// time, unlike asking about a context's handle.
+#[derive(Debug)]
+pub(crate) struct Witness {
+    address: u64,
+    buffer_id: u64,
+}
+
+impl Witness {
+    /// A witness in the thread's context.
+    pub fn new() -> Result<Self> {
+        let api = api()?;
+        let mut byte = std::ptr::null_mut();
+        // SAFETY: the pointer is to a live local.
+        unsafe { api.cuMemHostAlloc(&mut byte, 1, PORTABLE) }.check()?;
+        let address = byte as u64;
+        Ok(Self { address, buffer_id: buffer_id(address)? })
+    }
+
+    pub fn is_there(&self) -> Result<bool> {
+        Ok(buffer_id(self.address)? == self.buffer_id)
+    }
+}
+
+/// The number of the allocation at `address`, which the driver never reuses, or 0.
+fn buffer_id(address: u64) -> Result<u64> {
+    let mut id = 0u64;
+    let value = (&raw mut id).cast();
+    // SAFETY: the value points to a local of the attribute's type.
+    unsafe { api()?.cuPointerGetAttributes(1, &POINTER_BUFFER_ID, &value, address) }.check()?;
+    Ok(id)
+}

@@ -1,0 +1,56 @@
+//! Systems other than Linux: ordinary pages, no placement, and nothing known about the machine.
+
+use std::alloc::{self, Layout};
+use std::io;
+use std::ops::Range;
+
+use super::Mapping;
+
+pub(crate) const DRIVER_LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
+
+pub(crate) fn page_size() -> usize {
+    4096
+}
+
+pub(crate) fn on_fork(_in_child: extern "C" fn()) {}
+
+pub(crate) fn numa_node_of_pci_device(_bus_id: &str) -> Option<u32> {
+    None
+}
+
+/// Unknown here.
+pub fn host_headroom() -> Option<(u64, &'static str)> {
+    None
+}
+
+/// Unknown here.
+pub fn mappings_of(_range: Range<usize>) -> Vec<Mapping> {
+    Vec::new()
+}
+
+/// Zeroed memory from the global allocator.
+#[derive(Debug)]
+pub(crate) struct Pages(usize, Layout);
+
+impl Pages {
+    pub fn new(bytes: usize, alignment: usize, _node: Option<u32>) -> io::Result<Self> {
+        let layout = Layout::from_size_align(bytes.max(1), alignment).map_err(io::Error::other)?;
+        // SAFETY: the size is not zero.
+        match unsafe { alloc::alloc_zeroed(layout) } as usize {
+            0 => Err(io::ErrorKind::OutOfMemory.into()),
+            address => Ok(Self(address, layout)),
+        }
+    }
+
+    pub fn address(&self) -> usize {
+        self.0
+    }
+
+    /// # Safety
+    ///
+    /// Nothing may use the memory again.
+    pub unsafe fn release(self) {
+        // SAFETY: it was allocated with this layout, and the caller vouches that it is unused.
+        unsafe { alloc::dealloc(self.0 as *mut u8, self.1) };
+    }
+}

@@ -1,0 +1,205 @@
+//! Streams as the caller names them, and the work that we queue on them.
+
+use std::ffi::c_void;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use crate::Result;
+use crate::api::types::*;
+use crate::api::{Api, Status, api};
+use crate::capture::Relaxed;
+use crate::context::{Context, Entered, current_handle};
+
+/// Something that names a CUDA stream.
+pub trait AsStream {
+    /// The stream, for as long as `self` is borrowed.
+    fn as_stream(&self) -> RawStream<'_>;
+}
+
+impl<S: AsStream + ?Sized> AsStream for &S {
+    #[inline]
+    fn as_stream(&self) -> RawStream<'_> {
+        (**self).as_stream()
+    }
+}
+
+impl<S: AsStream + ?Sized> AsStream for Arc<S> {
+    #[inline]
+    fn as_stream(&self) -> RawStream<'_> {
+        (**self).as_stream()
+    }
+}
+
+impl AsStream for RawStream<'_> {
+    #[inline]
+    fn as_stream(&self) -> RawStream<'_> {
+        *self
+    }
+}
+
+/// A borrowed stream handle. No call keeps it, so the stream may be destroyed right afterwards.
+#[derive(Clone, Copy, Debug)]
+pub struct RawStream<'a> {
+    pub(crate) handle: Handle,
+    /// Whose default stream is meant, if the handle names one; null for the thread's context.
+    pub(crate) context: Handle,
+    borrow: PhantomData<&'a ()>,
+}
+
+/// A stream's number, which the driver never reuses. Its handle does come back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct StreamId(u64);
+
+impl RawStream<'static> {
+    /// The legacy default stream of the calling thread's context.
+    pub const LEGACY: Self = Self::in_context(Handle::LEGACY_STREAM, Handle::NULL);
+    /// The calling thread's own default stream.
+    pub const PER_THREAD: Self = Self::in_context(Handle::PER_THREAD_STREAM, Handle::NULL);
+}
+
+impl RawStream<'_> {
+    /// Wraps a `CUstream` or `cudaStream_t`. Null is the legacy default stream.
+    ///
+    /// # Safety
+    ///
+    /// The stream must exist for as long as the result is used.
+    #[inline]
+    pub unsafe fn from_handle(handle: *mut c_void) -> Self {
+        Self::in_context(Handle(handle as usize), Handle::NULL)
+    }
+
+    #[inline]
+    pub(crate) const fn in_context(handle: Handle, context: Handle) -> Self {
+        let handle = if handle.0 == 0 { Handle::LEGACY_STREAM } else { handle };
+        Self { handle, context, borrow: PhantomData }
+    }
+
+    /// The `CUstream`, which is also a `cudaStream_t`.
+    #[inline]
+    pub fn handle(self) -> *mut c_void {
+        self.handle.as_ptr()
+    }
+
+    /// Blocks until the work queued on the stream has ended.
+    pub fn synchronize(self) -> Result<()> {
+        // SAFETY: the stream exists while it is borrowed.
+        self.call_relaxed(|api| unsafe { api.cuStreamSynchronize(self.handle) })
+    }
+
+    #[inline]
+    pub(crate) fn is_default(self) -> bool {
+        self.handle.0 <= Handle::PER_THREAD_STREAM.0
+    }
+
+    /// Makes a driver call on the stream. A default stream needs its context to be current.
+    #[inline]
+    pub(crate) fn call(self, call: impl FnOnce(&Api) -> Status) -> Result<Status> {
+        let api = api()?;
+        let _entered = if self.is_default() { self.enter_if_needed(api)? } else { None };
+        Ok(call(api))
+    }
+
+    fn call_relaxed(self, call: impl FnOnce(&Api) -> Status) -> Result<()> {
+        let _relaxed = Relaxed::new(api()?)?;
+        self.call(call)?.check()
+    }
+
+    fn enter_if_needed(self, api: &'static Api) -> Result<Option<Entered>> {
+        let in_place = match self.context {
+            Handle::NULL => Context::current_id().is_some(),
+            context => current_handle(api)? == context,
+        };
+        (!in_place).then(|| self.context()?.enter()).transpose()
+    }
+}
+
+#[doc(hidden)]
+impl RawStream<'_> {
+    /// The legacy default stream of `context`, which must be alive when the result is used.
+    pub fn legacy_of(context: &Context) -> Self {
+        Self::in_context(Handle::LEGACY_STREAM, context.handle)
+    }
+
+    /// Whether the handle names a different stream on each thread.
+    #[inline]
+    pub fn is_per_thread(self) -> bool {
+        self.handle == Handle::PER_THREAD_STREAM
+    }
+
+    /// Whether the handle names a different stream in each context.
+    #[inline]
+    pub fn is_legacy(self) -> bool {
+        self.handle == Handle::LEGACY_STREAM
+    }
+
+    /// The stream's context.
+    pub fn context(self) -> Result<&'static Context> {
+        let mut context = self.context;
+        if !self.is_default() {
+            // SAFETY: the stream exists while it is borrowed; the pointer is to a live local.
+            unsafe { api()?.cuStreamGetCtx(self.handle, &mut context) }.check()?;
+        }
+        match context {
+            Handle::NULL => Context::for_device_memory(),
+            context => Context::of_handle(context),
+        }
+    }
+
+    /// Whether work queued on the stream would go into a graph, or ruin one. Takes no lock.
+    #[inline]
+    pub fn is_capturing(self) -> Result<bool> {
+        let mut capturing = 0;
+        // SAFETY: the stream exists while it is borrowed; the pointer is to a live local.
+        let status =
+            self.call(|api| unsafe { api.cuStreamIsCapturing(self.handle, &mut capturing) })?;
+        // The legacy stream cannot be used while a stream that synchronises with it is capturing.
+        Ok(status.code == CAPTURE_IMPLICIT || status.check().map(|()| capturing != 0)?)
+    }
+
+    /// The stream's id, or `None` while it is capturing: asking then would ruin the capture.
+    /// Takes no lock.
+    #[inline]
+    pub fn id(self) -> Result<Option<StreamId>> {
+        if self.is_capturing()? {
+            return Ok(None);
+        }
+        let mut id = 0;
+        // SAFETY: the stream exists while it is borrowed; the pointer is to a live local.
+        self.call(|api| unsafe { api.cuStreamGetId(self.handle, &mut id) })?.check()?;
+        Ok(Some(StreamId(id)))
+    }
+
+    /// Queues one copy to the card.
+    ///
+    /// # Safety
+    ///
+    /// Both ranges must be valid, and stay so until the driver has done with them.
+    pub unsafe fn copy_to_device(self, to: u64, from: *const u8, bytes: usize) -> Result<()> {
+        // SAFETY: the caller vouches for the ranges.
+        self.call_relaxed(|api| unsafe {
+            api.cuMemcpyHtoDAsync_v2(to, from.cast(), bytes, self.handle)
+        })
+    }
+
+    /// Queues one copy from the card.
+    ///
+    /// # Safety
+    ///
+    /// As for [`RawStream::copy_to_device`].
+    pub unsafe fn copy_to_host(self, to: *mut u8, from: u64, bytes: usize) -> Result<()> {
+        // SAFETY: the caller vouches for the ranges.
+        self.call_relaxed(|api| unsafe {
+            api.cuMemcpyDtoHAsync_v2(to.cast(), from, bytes, self.handle)
+        })
+    }
+
+    /// Queues a fill of device memory.
+    ///
+    /// # Safety
+    ///
+    /// The range must be valid until the fill has run.
+    pub unsafe fn fill(self, to: u64, value: u8, bytes: usize) -> Result<()> {
+        // SAFETY: the caller vouches for the range.
+        self.call_relaxed(|api| unsafe { api.cuMemsetD8Async(to, value, bytes, self.handle) })
+    }
+}

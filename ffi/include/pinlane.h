@@ -28,6 +28,9 @@ struct CUstream_st;
 // The usual margin to keep from the end of a card's free memory: 256 MiB.
 #define PINLANE_DEFAULT_BUDGET_MARGIN 268435456
 
+// Stands for GPU work that has been submitted, and passes when that work has ended.
+typedef struct pinlane_fence pinlane_fence;
+
 // The lanes of one card, leased in the order of asking. Any thread may use them.
 typedef struct pinlane_lanes pinlane_lanes;
 
@@ -45,6 +48,34 @@ typedef struct pinlane_shared_part pinlane_shared_part;
 
 // What a call returns: PINLANE_OK or a PINLANE_ERROR_ code. Later versions only add codes.
 typedef int32_t pinlane_status;
+
+// What a card is, and how much of its memory is free. Sizes are in bytes.
+typedef struct pinlane_card_properties {
+    // Set by pinlane_card_properties_init.
+    size_t struct_size;
+    // The card's number.
+    size_t index;
+    // The model, such as "NVIDIA H100 80GB HBM3".
+    char name[256];
+    // Compute capability: the 9 of 9.0.
+    uint32_t compute_major;
+    // Compute capability: the 0 of 9.0.
+    uint32_t compute_minor;
+    // Streaming multiprocessors.
+    uint32_t multiprocessors;
+    // The nearest host NUMA node, or -1 if the machine does not say.
+    int32_t numa_node;
+    // Shared memory that a thread block may use by default.
+    size_t shared_memory_per_block;
+    // Shared memory that a thread block may use if its kernel opts in.
+    size_t shared_memory_per_block_opt_in;
+    // Shared memory in each multiprocessor.
+    size_t shared_memory_per_multiprocessor;
+    // All device memory.
+    size_t total_memory;
+    // Device memory that no process has allocated.
+    size_t free_memory;
+} pinlane_card_properties;
 
 // Frees a lane's buffers or a shared part, on the thread that lets go of it last. It must not
 // throw. NULL if there is nothing to free.
@@ -287,6 +318,53 @@ typedef pinlane_status (*pinlane_part_use_fn)(void *user, void *part);
 #ifdef __cplusplus
 extern "C" {
 #endif  // __cplusplus
+
+// Prepares `properties`, whose sizeof is `size`, for pinlane_card_current_properties.
+pinlane_status pinlane_card_properties_init(pinlane_card_properties *properties, size_t size);
+
+// Describes the calling thread's card, which may be another model than card 0.
+pinlane_status pinlane_card_current_properties(pinlane_card_properties *out);
+
+// How many cards the driver sees. Fails, and says why, if there is no driver or no card.
+pinlane_status pinlane_card_count(size_t *out);
+
+// Binds the calling thread to card `worker % count`, as cudaSetDevice would. `card` may be NULL.
+pinlane_status pinlane_card_bind_worker(size_t worker, size_t *card);
+
+// A fence after the work queued on `stream` so far. It outlives the stream.
+pinlane_status pinlane_fence_create(struct CUstream_st *stream, pinlane_fence **out);
+
+// Whether the work has ended. Does not wait for it.
+pinlane_status pinlane_fence_has_passed(const pinlane_fence *fence, bool *out);
+
+// Blocks until the work has ended.
+pinlane_status pinlane_fence_wait(const pinlane_fence *fence);
+
+// Destroys the handle, without waiting.
+pinlane_status pinlane_fence_destroy(pinlane_fence *fence);
+
+// Optional promise: the stream lives until it is detached. Calls that name it get cheaper.
+// Attachments are counted. Attaching the per-thread handle changes nothing: it names many streams.
+pinlane_status pinlane_stream_attach(struct CUstream_st *stream);
+
+// Ends one attachment, without waiting. After the last, the stream may be destroyed.
+pinlane_status pinlane_stream_detach(struct CUstream_st *stream);
+
+// Holds plain frees and releases back until pinlane_collect, because their fence would ruin any
+// graph capture under way. Overrides PINLANE_CAPTURE_SAFE.
+void pinlane_set_capture_safe(bool on);
+
+// Whether plain frees and releases are held back until pinlane_collect.
+bool pinlane_is_capture_safe(void);
+
+// Fences every plain free so far, so that its memory comes back when the work submitted so far
+// has ended, and finishes the background releases that are due. Call it when no thread is
+// capturing, and between the last synchronisation and a cudaDeviceReset.
+pinlane_status pinlane_collect(void);
+
+// Lets go of the buffers that were freed on capturing streams. The caller vouches that no graph
+// which uses them will be launched again, and that no thread is capturing.
+pinlane_status pinlane_release_graph_buffers(void);
 
 // Why this thread's last failed call failed, as a sentence with the figures in it; "" if none has.
 // Valid until the thread's next failure. Never NULL.

@@ -3,6 +3,7 @@
 #define PINLANE_HPP
 
 #include "pinlane/core.hpp"
+#include "pinlane/cuda.hpp"
 #include "pinlane/planner.hpp"
 
 #endif  // PINLANE_HPP

@@ -22,6 +22,7 @@
 //! | `last_error` | each thread's last message |
 //! | `args` | checks pointers, slices and strings; hands out handles and text |
 //! | `growable` | structs that begin with their size, for older and newer callers |
+//! | `cuda` | the calls on streams, fences and cards that the pools share |
 
 #![allow(non_camel_case_types, reason = "types carry their C names")]
 #![allow(clippy::missing_safety_doc, reason = "docs/c-conventions.md has one contract for all")]
@@ -30,6 +31,8 @@
 mod args;
 #[allow(dead_code, reason = "unused when every piece is left out")]
 mod barrier;
+#[cfg(feature = "cuda")]
+mod cuda;
 #[allow(dead_code, reason = "which helpers are used depends on the features")]
 mod growable;
 mod last_error;

@@ -77,31 +77,6 @@ typedef struct pinlane_card_properties {
     size_t free_memory;
 } pinlane_card_properties;
 
-// Frees a lane's buffers or a shared part, on the thread that lets go of it last. It must not
-// throw. NULL if there is nothing to free.
-typedef void (*pinlane_part_destroy_fn)(void *part);
-
-// Which lane a slot asks for: a PINLANE_PICK_ value.
-typedef uint32_t pinlane_pick;
-
-// How busy a card's lanes are.
-typedef struct pinlane_lane_stats {
-    // Set by pinlane_lane_stats_init.
-    size_t struct_size;
-    // The number of lanes.
-    size_t lanes;
-    // The lanes on lease now.
-    size_t leased;
-    // The slots waiting now.
-    size_t waiting;
-    // The leases granted so far.
-    uint64_t leases;
-    // The requests so far that found no lane free.
-    uint64_t waits;
-    // Those of them that gave up.
-    uint64_t timeouts;
-} pinlane_lane_stats;
-
 // What a plan makes the most of: a PINLANE_POLICY_ value.
 typedef uint32_t pinlane_policy;
 
@@ -195,20 +170,48 @@ typedef struct pinlane_slot {
     bool makes_lane;
 } pinlane_slot;
 
+// Frees a lane's buffers or a shared part, on the thread that lets go of it last. It must not
+// throw. NULL if there is nothing to free.
+typedef void (*pinlane_part_destroy_fn)(void *part);
+
+// Which lane a slot asks for: a PINLANE_PICK_ value.
+typedef uint32_t pinlane_pick;
+
+// How busy a card's lanes are.
+typedef struct pinlane_lane_stats {
+    // Set by pinlane_lane_stats_init.
+    size_t struct_size;
+    // The number of lanes.
+    size_t lanes;
+    // The lanes on lease now.
+    size_t leased;
+    // The slots waiting now.
+    size_t waiting;
+    // The leases granted so far.
+    uint64_t leases;
+    // The requests so far that found no lane free.
+    uint64_t waits;
+    // Those of them that gave up.
+    uint64_t timeouts;
+} pinlane_lane_stats;
+
 // Makes a shared part, and returns PINLANE_OK if it could. It must not throw.
 typedef pinlane_status (*pinlane_part_make_fn)(void *user, void **part);
 
 // Uses a shared part, and returns PINLANE_OK if it could. It must not throw.
 typedef pinlane_status (*pinlane_part_use_fn)(void *user, void *part);
 
-// Any lane. The lane number is ignored.
-#define PINLANE_PICK_ANY 0
+// The most lanes, then the most slots: the greedy rule, and the default.
+#define PINLANE_POLICY_MOST_LANES 0
 
-// The numbered lane if it is free, and otherwise any, so that none idles while a slot waits.
-#define PINLANE_PICK_PREFER 1
+// The most slots, then the most lanes on each card.
+#define PINLANE_POLICY_MOST_SLOTS 1
 
-// The numbered lane and no other.
-#define PINLANE_PICK_ONLY 2
+// The most slots that can have a lane each.
+#define PINLANE_POLICY_LANE_EACH 2
+
+// The best throughput, given lane_share and slowdown.
+#define PINLANE_POLICY_THROUGHPUT 3
 
 // It would pass the budget.
 #define PINLANE_PLAN_LIMIT_BUDGET 0
@@ -237,17 +240,14 @@ typedef pinlane_status (*pinlane_part_use_fn)(void *user, void *part);
 // What all slots of a card have in common.
 #define PINLANE_PART_SHARED 2
 
-// The most lanes, then the most slots: the greedy rule, and the default.
-#define PINLANE_POLICY_MOST_LANES 0
+// Any lane. The lane number is ignored.
+#define PINLANE_PICK_ANY 0
 
-// The most slots, then the most lanes on each card.
-#define PINLANE_POLICY_MOST_SLOTS 1
+// The numbered lane if it is free, and otherwise any, so that none idles while a slot waits.
+#define PINLANE_PICK_PREFER 1
 
-// The most slots that can have a lane each.
-#define PINLANE_POLICY_LANE_EACH 2
-
-// The best throughput, given lane_share and slowdown.
-#define PINLANE_POLICY_THROUGHPUT 3
+// The numbered lane and no other.
+#define PINLANE_PICK_ONLY 2
 
 // The call succeeded.
 #define PINLANE_OK 0
@@ -370,43 +370,17 @@ pinlane_status pinlane_release_graph_buffers(void);
 // Valid until the thread's next failure. Never NULL.
 const char *pinlane_last_error(void);
 
-// Makes a set with no lane in it yet.
-pinlane_status pinlane_lanes_create(pinlane_lanes **out);
+// Fills `config` with the defaults. `size` is its sizeof.
+pinlane_status pinlane_planner_config_init(pinlane_planner_config *config, size_t size);
 
-// Gives up the handle. The lanes' buffers are destroyed once every lease has ended.
-pinlane_status pinlane_lanes_destroy(pinlane_lanes *lanes);
+// Fills `budget` with the defaults. `size` is its sizeof.
+pinlane_status pinlane_card_budget_init(pinlane_card_budget *budget, size_t size);
 
-// Adds a lane, even while others are in use. On success the set owns `buffers`, and `index`,
-// unless NULL, gets the lane's number: 0 for the first.
-pinlane_status pinlane_lanes_add(const pinlane_lanes *lanes, void *buffers,
-                                 pinlane_part_destroy_fn destroy, size_t *index);
-
-// Waits for a lane, for `timeout_ns` at most: 0 only tries, and UINT64_MAX never gives up.
-// Keep the lease until the GPU has finished with the lane.
-pinlane_status pinlane_lanes_lease(const pinlane_lanes *lanes, pinlane_pick pick, size_t lane,
-                                   uint64_t timeout_ns, pinlane_lease **out);
-
-// Prepares `stats` for pinlane_lanes_stats. `size` is its sizeof.
-pinlane_status pinlane_lane_stats_init(pinlane_lane_stats *stats, size_t size);
-
-// How busy the lanes are.
-pinlane_status pinlane_lanes_stats(const pinlane_lanes *lanes, pinlane_lane_stats *out);
-
-// The buffers that the lane was added with; NULL for NULL.
-void *pinlane_lease_buffers(const pinlane_lease *lease);
-
-// The number of the lane; SIZE_MAX for NULL.
-size_t pinlane_lease_index(const pinlane_lease *lease);
-
-// Whether the last holder abandoned the lane. Its work may then be half done, and unless its lease
-// was on a stream, what it launched may still be running.
-bool pinlane_lease_was_abandoned(const pinlane_lease *lease);
-
-// Ends a lease, whatever the status.
-pinlane_status pinlane_lease_release(pinlane_lease *lease);
-
-// Ends a lease in the middle of an evaluation, and tells the next holder so.
-pinlane_status pinlane_lease_abandon(pinlane_lease *lease);
+// Sets the `bytes` of an initialised budget to a fraction of a card's total memory, and its
+// `free_bytes` to what is free, less a margin.
+pinlane_status pinlane_card_budget_from_memory(uint64_t total_bytes, uint64_t free_bytes,
+                                               double fraction, uint64_t margin_bytes,
+                                               pinlane_card_budget *budget);
 
 // Plans `card_count` cards, without starting CUDA. A card too small for a slot gets none; if that
 // goes for every card, the status is PINLANE_ERROR_DOES_NOT_FIT and the message says by how much.
@@ -453,17 +427,44 @@ pinlane_status pinlane_plan_throughput(const pinlane_plan *plan, double lane_sha
 pinlane_status pinlane_plan_explain(const pinlane_plan *plan, bool binary_units, char *buffer,
                                     size_t capacity, size_t *length);
 
-// Fills `config` with the defaults. `size` is its sizeof.
-pinlane_status pinlane_planner_config_init(pinlane_planner_config *config, size_t size);
+// Makes a set with no lane in it yet.
+pinlane_status pinlane_lanes_create(pinlane_lanes **out);
 
-// Fills `budget` with the defaults. `size` is its sizeof.
-pinlane_status pinlane_card_budget_init(pinlane_card_budget *budget, size_t size);
+// Gives up the handle. The lanes' buffers are destroyed once every lease has ended and the card
+// has finished what was handed over; the call that lets go of them last waits for that.
+pinlane_status pinlane_lanes_destroy(pinlane_lanes *lanes);
 
-// Sets the `bytes` of an initialised budget to a fraction of a card's total memory, and its
-// `free_bytes` to what is free, less a margin.
-pinlane_status pinlane_card_budget_from_memory(uint64_t total_bytes, uint64_t free_bytes,
-                                               double fraction, uint64_t margin_bytes,
-                                               pinlane_card_budget *budget);
+// Adds a lane, even while others are in use. On success the set owns `buffers`, and `index`,
+// unless NULL, gets the lane's number: 0 for the first.
+pinlane_status pinlane_lanes_add(const pinlane_lanes *lanes, void *buffers,
+                                 pinlane_part_destroy_fn destroy, size_t *index);
+
+// Waits for a lane, for `timeout_ns` at most: 0 only tries, and UINT64_MAX never gives up.
+// Keep the lease until the GPU has finished with the lane.
+pinlane_status pinlane_lanes_lease(const pinlane_lanes *lanes, pinlane_pick pick, size_t lane,
+                                   uint64_t timeout_ns, pinlane_lease **out);
+
+// Prepares `stats` for pinlane_lanes_stats. `size` is its sizeof.
+pinlane_status pinlane_lane_stats_init(pinlane_lane_stats *stats, size_t size);
+
+// How busy the lanes are.
+pinlane_status pinlane_lanes_stats(const pinlane_lanes *lanes, pinlane_lane_stats *out);
+
+// The buffers that the lane was added with; NULL for NULL.
+void *pinlane_lease_buffers(const pinlane_lease *lease);
+
+// The number of the lane; SIZE_MAX for NULL.
+size_t pinlane_lease_index(const pinlane_lease *lease);
+
+// Whether the last holder abandoned the lane. Its work may then be half done, and unless its lease
+// was on a stream, what it launched may still be running.
+bool pinlane_lease_was_abandoned(const pinlane_lease *lease);
+
+// Ends a lease. It does not wait for the card.
+pinlane_status pinlane_lease_release(pinlane_lease *lease);
+
+// Ends a lease in the middle of an evaluation, and tells the next holder so.
+pinlane_status pinlane_lease_abandon(pinlane_lease *lease);
 
 // Makes a place with no part in it yet.
 pinlane_status pinlane_shared_part_create(pinlane_shared_part **out);
@@ -487,6 +488,18 @@ pinlane_status pinlane_share_with_lock(const pinlane_share *share, pinlane_part_
 
 // Gives up a share. The last one destroys the part.
 pinlane_status pinlane_share_release(pinlane_share *share);
+
+// pinlane_card_budget_from_memory for a real card as it is now. A card without a context gets one
+// only for the length of this call.
+pinlane_status pinlane_card_budget_for_card(size_t card, double fraction, uint64_t margin_bytes,
+                                            pinlane_card_budget *budget);
+
+// pinlane_lanes_lease with hand-over on the device: work queued on `stream` from now on runs after
+// the last holder's, and the lease may end right after the last launch. Use the lane only on
+// `stream`, which must outlive the lease and must not be capturing.
+pinlane_status pinlane_lanes_lease_on(const pinlane_lanes *lanes, struct CUstream_st *stream,
+                                      pinlane_pick pick, size_t lane, uint64_t timeout_ns,
+                                      pinlane_lease **out);
 
 // The name of a status as this header spells it, or "unknown status". Never NULL; never freed.
 const char *pinlane_status_name(pinlane_status status);

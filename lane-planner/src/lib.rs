@@ -42,14 +42,28 @@
 //! });
 //! # Ok::<(), pinlane_lane_planner::PlanError>(())
 //! ```
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `cuda` | `BudgetRule::for_card`, and `Lanes::lease_on`, which hands a lane over on the device |
+//! | `cudarc` | `cuda`, with cudarc's streams accepted |
+//! | `cli` | the `lane-planner` program |
 
 #![forbid(unsafe_code)]
 
 mod planning;
 mod running;
 
+#[cfg(feature = "cuda")]
+pub use pinlane_driver::{
+    AsStream, Card, Error as CudaError, ErrorKind as CudaErrorKind, RawStream, Stream,
+};
 pub use planning::{
     BudgetRule, CardBudget, CardPlan, Limit, Part, Parts, Plan, PlanError, Planner, Policy,
     Resident, Slot, ThroughputModel, Usage,
 };
+#[cfg(feature = "cuda")]
+pub use running::StreamLease;
 pub use running::{Lanes, LanesStats, Lease, LeaseError, Pick, Share, SharedGuard, SharedPart};

@@ -139,8 +139,8 @@ impl Case {
             Policy::MostSlots => (slots, 0),
             Policy::Throughput(model) => {
                 let throughput: f64 = plan.iter().map(|&(s, l)| model.predict(s, l)).sum();
-                // An odd unit, so that no round throughput lies where rounding could tip it.
-                ((throughput * 9_999_991.0).round() as i64, -slots)
+                // The offset keeps round throughputs away from where rounding could tip them.
+                ((throughput * 1e7 + 0.123_457) as i64, -slots)
             }
             _ => unreachable!("no other policy is generated"),
         }

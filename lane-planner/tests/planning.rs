@@ -86,6 +86,14 @@ fn capped_slots_go_round_the_cards_before_any_shares_a_lane() {
 }
 
 #[test]
+fn a_capped_slot_goes_where_it_gains_most_throughput() {
+    let model = ThroughputModel::new(0.6, 0.0).unwrap();
+    let planner = refinement().policy(Policy::Throughput(model)).max_slots(4);
+    let plan = planner.plan([CardBudget::new(8200 * MB), t4()]).unwrap();
+    assert_eq!((layouts(&plan), plan.throughput(&model)), (vec![(1, 1), (3, 2)], 4.0));
+}
+
+#[test]
 fn capped_slots_cost_few_cards_a_lane() {
     let planner = Planner::new(Parts::new(1, 10)).policy(Policy::MostSlots).max_slots(14);
     let plan = planner.plan([CardBudget::new(22); 3]).unwrap();

@@ -51,6 +51,14 @@ class card_budget {
         return budget;
     }
 
+    /// `from_memory` for a real card as it is now. It leaves no context behind.
+    static card_budget for_card(std::size_t card, double fraction = PINLANE_DEFAULT_BUDGET_FRACTION,
+                                std::uint64_t margin = PINLANE_DEFAULT_BUDGET_MARGIN) {
+        card_budget budget(0);
+        check(pinlane_card_budget_for_card(card, fraction, margin, &budget.raw_));
+        return budget;
+    }
+
     /// Also keeps the reserve and what is yet to be allocated within this much free memory.
     card_budget &free_bytes(std::uint64_t bytes) noexcept {
         raw_.free_bytes = bytes;
@@ -245,8 +253,8 @@ class lease {
     /// Whether the last holder left in the middle of an evaluation.
     bool was_abandoned() const noexcept { return pinlane_lease_was_abandoned(get()); }
 
-    /// Ends the lease now. Unlike the destructor, it reports a failure to hand the lane over.
-    void release() { check(pinlane_lease_release(raw_.release())); }
+    /// Ends the lease now.
+    void release() noexcept { raw_.reset(); }
 
     /// Ends the lease in the middle of an evaluation, and tells the next holder so.
     void abandon() noexcept { static_cast<void>(pinlane_lease_abandon(raw_.release())); }
@@ -300,6 +308,30 @@ class lanes {
     template <class Body>
     auto with(pick which, Body &&body) const {
         return std::forward<Body>(body)(*lease(which));
+    }
+
+    /// Hands the lane over on the device: work queued on `stream` runs after the last holder's, and
+    /// the lease may end at the last launch. Use the lane only on `stream`, which must outlive it.
+    [[nodiscard]] pinlane::lease<T> lease_on(stream_ref stream, pick which = pick::any()) const {
+        pinlane_lease *granted = nullptr;
+        check(pinlane_lanes_lease_on(get(), stream.get(), which.kind, which.lane,
+                                     detail::lease_forever, &granted));
+        return pinlane::lease<T>(granted);
+    }
+
+    /// `lease_on`, but empty if no lane comes free in time.
+    [[nodiscard]] std::optional<pinlane::lease<T>> try_lease_on(
+        stream_ref stream, pick which, std::chrono::duration<double> timeout = {}) const {
+        pinlane_lease *granted = nullptr;
+        const pinlane_status status = pinlane_lanes_lease_on(
+            get(), stream.get(), which.kind, which.lane, detail::lease_timeout(timeout), &granted);
+        return unless_timed_out(status, granted);
+    }
+
+    /// Calls `body(T &)` under a lease on `stream`, and returns what it returns.
+    template <class Body>
+    auto with(stream_ref stream, pick which, Body &&body) const {
+        return std::forward<Body>(body)(*lease_on(stream, which));
     }
 
     lane_stats stats() const {

@@ -4,6 +4,8 @@ use std::ffi::c_void;
 use std::ptr;
 use std::time::Duration;
 
+#[cfg(feature = "cuda")]
+use pinlane_lane_planner::StreamLease;
 use pinlane_lane_planner::{Lanes, LanesStats, Lease, Pick};
 
 use super::not_among;
@@ -17,7 +19,33 @@ use crate::status::{Result, pinlane_status};
 pub struct pinlane_lanes(pub(super) Lanes<Owned>);
 
 /// The sole use of one lane.
-pub struct pinlane_lease(pub(super) Lease<Owned>);
+pub struct pinlane_lease {
+    buffers: *mut c_void,
+    index: usize,
+    was_abandoned: bool,
+    held: Held,
+}
+
+enum Held {
+    OnHost(Lease<Owned>),
+    #[cfg(feature = "cuda")]
+    OnStream(StreamLease<'static, Owned>),
+}
+
+impl From<Lease<Owned>> for pinlane_lease {
+    fn from(lease: Lease<Owned>) -> Self {
+        let (buffers, index, was_abandoned) = (lease.ptr, lease.index(), lease.was_abandoned());
+        Self { buffers, index, was_abandoned, held: Held::OnHost(lease) }
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl From<StreamLease<'static, Owned>> for pinlane_lease {
+    fn from(lease: StreamLease<'static, Owned>) -> Self {
+        let (buffers, index, was_abandoned) = (lease.ptr, lease.index(), lease.was_abandoned());
+        Self { buffers, index, was_abandoned, held: Held::OnStream(lease) }
+    }
+}
 
 /// Which lane a slot asks for: a PINLANE_PICK_ value.
 pub type pinlane_pick = u32;
@@ -74,7 +102,8 @@ pub unsafe extern "C" fn pinlane_lanes_create(out: *mut *mut pinlane_lanes) -> p
     })
 }
 
-/// Gives up the handle. The lanes' buffers are destroyed once every lease has ended.
+/// Gives up the handle. The lanes' buffers are destroyed once every lease has ended and the card
+/// has finished what was handed over; the call that lets go of them last waits for that.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pinlane_lanes_destroy(lanes: *mut pinlane_lanes) -> pinlane_status {
     barrier(|| {
@@ -119,7 +148,7 @@ pub unsafe extern "C" fn pinlane_lanes_lease(
         // SAFETY: the caller passes NULL or valid pointers.
         let (lanes, out) = unsafe { (args::reference(lanes, "lanes")?, Out::new(out, "out")?) };
         let lease = lanes.0.lease_timeout(pick_of(pick, lane)?, timeout_of(timeout_ns))?;
-        out.write_handle(pinlane_lease(lease));
+        out.write_handle(lease.into());
         Ok(())
     })
 }
@@ -156,14 +185,14 @@ pub unsafe extern "C" fn pinlane_lanes_stats(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pinlane_lease_buffers(lease: *const pinlane_lease) -> *mut c_void {
     // SAFETY: the caller passes NULL or a valid handle.
-    barrier_or(ptr::null_mut(), || Ok(unsafe { args::reference(lease, "lease") }?.0.ptr))
+    barrier_or(ptr::null_mut(), || Ok(unsafe { args::reference(lease, "lease") }?.buffers))
 }
 
 /// The number of the lane; SIZE_MAX for NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pinlane_lease_index(lease: *const pinlane_lease) -> usize {
     // SAFETY: the caller passes NULL or a valid handle.
-    barrier_or(usize::MAX, || Ok(unsafe { args::reference(lease, "lease") }?.0.index()))
+    barrier_or(usize::MAX, || Ok(unsafe { args::reference(lease, "lease") }?.index))
 }
 
 /// Whether the last holder abandoned the lane. Its work may then be half done, and unless its lease
@@ -171,10 +200,10 @@ pub unsafe extern "C" fn pinlane_lease_index(lease: *const pinlane_lease) -> usi
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pinlane_lease_was_abandoned(lease: *const pinlane_lease) -> bool {
     // SAFETY: the caller passes NULL or a valid handle.
-    barrier_or(false, || Ok(unsafe { args::reference(lease, "lease") }?.0.was_abandoned()))
+    barrier_or(false, || Ok(unsafe { args::reference(lease, "lease") }?.was_abandoned))
 }
 
-/// Ends a lease, whatever the status.
+/// Ends a lease. It does not wait for the card.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pinlane_lease_release(lease: *mut pinlane_lease) -> pinlane_status {
     barrier(|| {
@@ -189,8 +218,11 @@ pub unsafe extern "C" fn pinlane_lease_release(lease: *mut pinlane_lease) -> pin
 pub unsafe extern "C" fn pinlane_lease_abandon(lease: *mut pinlane_lease) -> pinlane_status {
     barrier(|| {
         // SAFETY: the caller gives up its handle.
-        if let Some(lease) = unsafe { args::take_handle(lease) } {
-            lease.0.abandon();
+        match unsafe { args::take_handle(lease) }.map(|lease| lease.held) {
+            Some(Held::OnHost(lease)) => lease.abandon(),
+            #[cfg(feature = "cuda")]
+            Some(Held::OnStream(lease)) => lease.abandon(),
+            None => {}
         }
         Ok(())
     })

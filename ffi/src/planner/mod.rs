@@ -1,10 +1,16 @@
 //! The lane planner: requests, plans, leases on lanes, and the shared part.
 
+// In the order in which the header shows them.
+mod request;
+
+mod plan;
+
 mod lanes;
 mod owned;
-mod plan;
-mod request;
 mod shared_part;
+
+#[cfg(feature = "cuda")]
+mod cuda;
 
 use pinlane_lane_planner::{LeaseError, PlanError};
 
@@ -25,6 +31,10 @@ impl From<LeaseError> for Error {
     fn from(error: LeaseError) -> Self {
         match error {
             LeaseError::TimedOut { .. } => Self::new(PINLANE_ERROR_TIMEOUT, error),
+            #[cfg(feature = "cuda")]
+            LeaseError::TimedOutOnCard { .. } => Self::new(PINLANE_ERROR_TIMEOUT, error),
+            #[cfg(feature = "cuda")]
+            LeaseError::Cuda(ref cause) => cause.reworded(&error).into(),
             _ => Self::invalid_argument(error),
         }
     }

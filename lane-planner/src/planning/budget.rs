@@ -105,6 +105,21 @@ impl BudgetRule {
     }
 }
 
+#[cfg(feature = "cuda")]
+impl BudgetRule {
+    /// The budget of a real card as it is now. A card without a context gets one only for the
+    /// length of this call, and its memory is counted as used, as it will be when slots run there.
+    pub fn for_card(&self, card: crate::Card) -> Result<CardBudget, crate::CudaError> {
+        let memory = card.memory()?;
+        Ok(self.budget(memory.total as u64, memory.free as u64))
+    }
+
+    /// [`for_card`](Self::for_card) for each of the machine's cards, in CUDA's order.
+    pub fn for_all_cards(&self) -> Result<Vec<CardBudget>, crate::CudaError> {
+        crate::Card::all()?.map(|card| self.for_card(card)).collect()
+    }
+}
+
 impl Default for BudgetRule {
     fn default() -> Self {
         Self { fraction: Self::DEFAULT_FRACTION, margin: Self::DEFAULT_MARGIN }

@@ -30,10 +30,8 @@ impl Policy {
         let own: Vec<_> = rooms.iter().map(Room::slots_with_own_lanes).collect();
         let lanes: Vec<_> = rooms.iter().zip(&own).map(|(room, &n)| room.lanes_beside(n)).collect();
         let giving_up = |given_up: usize| -> Vec<usize> {
-            let slots = |(room, &lanes): (&Room, &usize)| match lanes {
-                0 => 0,
-                _ => room.slots_beside(lanes.saturating_sub(given_up)),
-            };
+            let slots =
+                |(room, &lanes): (&Room, &usize)| room.slots_beside(lanes.saturating_sub(given_up));
             rooms.iter().zip(&lanes).map(slots).collect()
         };
 

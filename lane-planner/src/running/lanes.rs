@@ -26,6 +26,19 @@ pub enum LeaseError {
          other slots waiting; wait longer or plan more lanes"
     )]
     TimedOut { timeout: Duration, lanes: usize, leased: usize, waiting: usize },
+
+    /// The work that a holder on a stream left in the lane did not end in time.
+    #[cfg(feature = "cuda")]
+    #[error(
+        "the card was still using lane {lane} after {timeout:?}; \
+         wait longer or lease it on a stream"
+    )]
+    TimedOutOnCard { timeout: Duration, lane: usize },
+
+    /// The driver failed during a hand-over. The lane is not lost.
+    #[cfg(feature = "cuda")]
+    #[error("cannot take over a lane: {0}")]
+    Cuda(#[from] crate::CudaError),
 }
 
 /// The lanes of one card. Each is an `L` of the caller's, which one slot at a time may use.
@@ -54,6 +67,14 @@ impl<L> Lanes<L> {
 
     /// Waits for a lane for `timeout` at most. A time-out of zero only tries.
     pub fn lease_timeout(&self, pick: Pick, timeout: Duration) -> Result<Lease<L>, LeaseError> {
+        #[cfg(feature = "cuda")]
+        return self.lease_when_idle(pick, timeout);
+        #[cfg(not(feature = "cuda"))]
+        self.take_turn(pick, timeout)
+    }
+
+    /// Waits until no other slot holds the lane. The card may still be using it.
+    pub(super) fn take_turn(&self, pick: Pick, timeout: Duration) -> Result<Lease<L>, LeaseError> {
         let mut queue = lock(&self.queue);
         match (pick.lane(), queue.lanes()) {
             (_, 0) => return Err(LeaseError::NoLanes),
@@ -119,7 +140,7 @@ pub struct Lease<L> {
     lanes: Lanes<L>,
     /// `None` only while being dropped.
     lane: Option<Box<Lane<L>>>,
-    abandoning: bool,
+    pub(super) abandoning: bool,
 }
 
 impl<L> Lease<L> {
@@ -143,7 +164,7 @@ impl<L> Lease<L> {
         self.lane.as_ref().expect("a lease has its lane")
     }
 
-    fn lane_mut(&mut self) -> &mut Lane<L> {
+    pub(super) fn lane_mut(&mut self) -> &mut Lane<L> {
         self.lane.as_mut().expect("a lease has its lane")
     }
 }

@@ -55,6 +55,16 @@ pub(super) struct Lane<L> {
     pub index: usize,
     pub abandoned: bool,
     pub buffers: L,
+    /// The work that a holder on a stream has left running.
+    #[cfg(feature = "cuda")]
+    pub fence: pinlane_driver::Fence,
+}
+
+#[cfg(not(feature = "cuda"))]
+impl<L> Lane<L> {
+    fn is_busy_on_card(&self) -> bool {
+        false
+    }
 }
 
 struct Waiter<L> {
@@ -66,7 +76,7 @@ struct Waiter<L> {
 
 pub(super) struct Queue<L> {
     /// In the order in which they came back.
-    free: VecDeque<Box<Lane<L>>>,
+    pub free: VecDeque<Box<Lane<L>>>,
     /// In the order in which they asked.
     waiters: VecDeque<Waiter<L>>,
     counts: LanesStats,
@@ -84,13 +94,25 @@ impl<L> Queue<L> {
     pub fn add(&mut self, buffers: L) -> usize {
         let index = self.counts.lanes;
         self.counts.lanes += 1;
-        self.give_back(Box::new(Lane { index, abandoned: false, buffers }));
+        self.give_back(Box::new(Lane {
+            index,
+            abandoned: false,
+            buffers,
+            #[cfg(feature = "cuda")]
+            fence: pinlane_driver::Fence::passed(),
+        }));
         index
     }
 
     pub fn take(&mut self, pick: Pick) -> Option<Box<Lane<L>>> {
         let accepted = self.free.iter().enumerate().filter(|(_, lane)| pick.accepts(lane.index));
-        let (place, _) = accepted.min_by_key(|(_, lane)| pick.lane() != Some(lane.index))?;
+        // Of lanes that are all still busy on the card, the first to come back will end first.
+        let rank = |lane: &Lane<L>| match lane.is_busy_on_card() {
+            false if pick.lane() == Some(lane.index) => 0,
+            false => 1,
+            true => 2,
+        };
+        let (place, _) = accepted.min_by_key(|(_, lane)| rank(lane))?;
         self.counts.leases += 1;
         self.free.remove(place)
     }

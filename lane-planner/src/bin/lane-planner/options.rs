@@ -3,7 +3,9 @@
 use std::error::Error;
 
 use clap::{Parser, ValueEnum};
-use pinlane_lane_planner::{CardBudget, Parts, PlanError, Planner, Policy, ThroughputModel};
+use pinlane_lane_planner::{
+    BudgetRule, CardBudget, Parts, PlanError, Planner, Policy, ThroughputModel,
+};
 use pinlane_units::parse_bytes;
 
 const MORE_HELP: &str = "\
@@ -38,6 +40,14 @@ pub struct Options {
     /// One card's budget; repeat it for more cards [default: this machine's cards]
     #[arg(long, value_name = "SIZE", value_parser = parse_bytes, allow_hyphen_values = true)]
     budget: Vec<u64>,
+    /// The share of its total memory that each of this machine's cards gives
+    #[arg(long, default_value_t = BudgetRule::DEFAULT_FRACTION, conflicts_with = "budget")]
+    #[arg(allow_negative_numbers = true)]
+    fraction: f64,
+    /// What to leave of their free memory in any case [default: 256MiB]
+    #[arg(long, conflicts_with = "budget")]
+    #[arg(value_name = "SIZE", value_parser = parse_bytes, allow_hyphen_values = true)]
+    margin: Option<u64>,
 
     /// What to make the most of [default: most-lanes, or throughput given --lane-share]
     #[arg(long, value_enum)]
@@ -103,6 +113,12 @@ impl Options {
     }
 
     pub fn budgets(&self) -> Result<Vec<CardBudget>, Box<dyn Error>> {
-        Ok(self.budget.iter().copied().map(CardBudget::new).collect())
+        if !self.budget.is_empty() {
+            return Ok(self.budget.iter().copied().map(CardBudget::new).collect());
+        }
+        let margin = self.margin.unwrap_or(BudgetRule::DEFAULT_MARGIN);
+        BudgetRule::new(self.fraction, margin)?.for_all_cards().map_err(|error| {
+            format!("cannot read this machine's cards, so give a --budget for each: {error}").into()
+        })
     }
 }

@@ -110,6 +110,8 @@ fn c_program(source: &str, libraries: &[&Path]) -> Result<PathBuf> {
         .arg("-I")
         .arg(paths::source("ffi/include"))
         .arg(paths::source("tests/linking").join(source));
+    // A Rust library built with LTO names optional glibc functions in code that it never calls.
+    compiler.arg("-Wl,--gc-sections");
     compiler.args(libraries).args(["-pthread", "-ldl", "-lm", "-o"]).arg(&program);
     compiler.quietly().map(|_| program)
 }

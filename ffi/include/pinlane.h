@@ -46,6 +46,12 @@ typedef struct pinlane_share pinlane_share;
 // The place for one card's shared part. Any thread may use it.
 typedef struct pinlane_shared_part pinlane_shared_part;
 
+// One holder's handle to a read-only table in device memory. Any thread may use or release it.
+typedef struct pinlane_table pinlane_table;
+
+// Keeps one copy of each table in each CUDA context that asks for it. Any thread may use it.
+typedef struct pinlane_table_cache pinlane_table_cache;
+
 // What a call returns: PINLANE_OK or a PINLANE_ERROR_ code. Later versions only add codes.
 typedef int32_t pinlane_status;
 
@@ -200,6 +206,69 @@ typedef pinlane_status (*pinlane_part_make_fn)(void *user, void **part);
 
 // Uses a shared part, and returns PINLANE_OK if it could. It must not throw.
 typedef pinlane_status (*pinlane_part_use_fn)(void *user, void *part);
+
+// A cache's figures, over all cards.
+typedef struct pinlane_table_stats {
+    // Set by pinlane_table_stats_init.
+    size_t struct_size;
+    // Tables that someone holds.
+    size_t live_tables;
+    // Their size, each counted once.
+    size_t live_bytes;
+    // Handles to them.
+    size_t handles;
+    // The device memory that sharing saves now, against a copy for each handle.
+    size_t saved_bytes;
+    // Unused tables that are kept.
+    size_t lingering_tables;
+    // Their size.
+    size_t lingering_bytes;
+    // How much may linger on each card.
+    size_t linger_limit_bytes;
+    // Released tables that the GPU may still read.
+    size_t waiting_bytes;
+    // Memory that is never used again, because a fence or a free failed.
+    size_t set_aside_bytes;
+    // All the memory taken from the cards, with rounding and unused room in shared blocks.
+    size_t device_bytes;
+    // The most that `device_bytes` has been.
+    size_t peak_device_bytes;
+    // Requests served with a table that another request built.
+    uint64_t hits;
+    // The size of those tables added up: what did not have to be built and uploaded.
+    uint64_t saved_upload_bytes;
+    // Tables built or uploaded.
+    uint64_t builds;
+    // Lingering tables given up.
+    uint64_t evictions;
+} pinlane_table_stats;
+
+// Your own name for a table. The size and the CUDA context also tell tables apart.
+typedef struct pinlane_table_key {
+    // Text or any other bytes, such as the parameters that the table is made from. It is copied.
+    const void *name;
+    // The length of `name`.
+    size_t name_bytes;
+    // Change it whenever the contents change.
+    uint64_t version;
+    // Any number that stands for the type of the elements; 0 will do where a name has one type.
+    uint64_t element_type;
+} pinlane_table_key;
+
+// Fills `bytes` of zeroed host memory, aligned to 256, and returns PINLANE_OK if it could.
+typedef pinlane_status (*pinlane_table_host_builder_fn)(void *user, void *data, size_t bytes);
+
+// Queues work on `stream` that fills `bytes` of zeroed device memory, and returns PINLANE_OK if it
+// could. Work queued anywhere else must have ended when it returns.
+typedef pinlane_status (*pinlane_table_device_builder_fn)(void *user, void *data, size_t bytes,
+                                                          struct CUstream_st *stream);
+
+// Takes a reference to a source's `owner`, writes what stands for it to `reference`, and returns
+// PINLANE_OK if it could.
+typedef pinlane_status (*pinlane_table_source_retain_fn)(void *owner, void **reference);
+
+// Gives such a reference up, on whichever thread ends the table.
+typedef void (*pinlane_table_source_release_fn)(void *reference);
 
 // The most lanes, then the most slots: the greedy rule, and the default.
 #define PINLANE_POLICY_MOST_LANES 0
@@ -503,6 +572,86 @@ pinlane_status pinlane_lanes_lease_on(const pinlane_lanes *lanes, struct CUstrea
 
 // The name of a status as this header spells it, or "unknown status". Never NULL; never freed.
 const char *pinlane_status_name(pinlane_status status);
+
+// Makes a cache apart from the process-wide one. Nothing lingers in it at first.
+pinlane_status pinlane_table_cache_create(pinlane_table_cache **out);
+
+// Gives up the cache and its lingering tables. Tables that are held stay valid.
+pinlane_status pinlane_table_cache_destroy(pinlane_table_cache *cache);
+
+// Lets up to `bytes` of unused tables stay on each card, the least recently used leaving first.
+// The process-wide cache starts with PINLANE_TABLES_LINGER, or 0.
+pinlane_status pinlane_table_cache_set_linger_bytes(pinlane_table_cache *cache, size_t bytes);
+
+// Leaves at most `keep_bytes` lingering on each card, and returns the memory of released tables
+// that the GPU has done with. Waits 0.1 s at most for the others, which then follow by themselves.
+pinlane_status pinlane_table_cache_trim(pinlane_table_cache *cache, size_t keep_bytes);
+
+// Prepares `stats`, whose sizeof is `size`, for pinlane_table_cache_stats.
+pinlane_status pinlane_table_stats_init(pinlane_table_stats *stats, size_t size);
+
+// The cache's figures.
+pinlane_status pinlane_table_cache_stats(const pinlane_table_cache *cache,
+                                         pinlane_table_stats *out);
+
+// The cache's figures as a few lines for people to read.
+pinlane_status pinlane_table_cache_report(const pinlane_table_cache *cache, char *buffer,
+                                          size_t capacity, size_t *length);
+
+// The cache's figures as one JSON object.
+pinlane_status pinlane_table_cache_stats_json(const pinlane_table_cache *cache, char *buffer,
+                                              size_t capacity, size_t *length);
+
+// The table's device address, a multiple of 256. NULL for an empty table, and for a handle that is
+// NULL or released.
+const void *pinlane_table_ptr(const pinlane_table *table);
+
+// The table's size in bytes. 0 for a handle that is NULL or released.
+size_t pinlane_table_bytes(const pinlane_table *table);
+
+// Another handle to the same table, to be released on its own.
+pinlane_status pinlane_table_share(const pinlane_table *table, pinlane_table **out);
+
+// Lets go without waiting; work already submitted may still read the table. After the last
+// release its memory waits for all the work submitted by then. That fence ruins a graph capture
+// under way: see pinlane_table_release_async and pinlane_set_capture_safe.
+//
+// A second release is an error until the handle has been handed out again.
+pinlane_status pinlane_table_release(pinlane_table *table);
+
+// Lets go, leaving the table for the work submitted to `stream` so far. A table whose holders all
+// do this waits for their streams only. If the stream cannot be fenced, the handle is released
+// even so and the table's memory is set aside.
+pinlane_status pinlane_table_release_async(pinlane_table *table, struct CUstream_st *stream);
+
+// Lets go without a fence: the caller vouches that its own GPU work on the table has ended.
+pinlane_status pinlane_table_release_idle(pinlane_table *table);
+
+// One device copy per distinct content, in the calling thread's context. On return any stream may
+// read it and `data` may be changed. Every call hashes all of `data`.
+pinlane_status pinlane_table_from_content(pinlane_table_cache *cache, const void *data,
+                                          size_t bytes, pinlane_table **out);
+
+// The table that `key` names. If it is absent and not empty, `build` fills it on the host.
+//
+// Threads that ask meanwhile wait for that one build. If it fails, its caller gets
+// PINLANE_ERROR_CALLBACK and one of the others builds. A builder may ask for other tables.
+pinlane_status pinlane_table_from_key(pinlane_table_cache *cache, const pinlane_table_key *key,
+                                      size_t bytes, pinlane_table_host_builder_fn build, void *user,
+                                      pinlane_table **out);
+
+// As pinlane_table_from_key, with a builder that fills the table on the device.
+pinlane_status pinlane_table_from_key_on_device(pinlane_table_cache *cache,
+                                                const pinlane_table_key *key, size_t bytes,
+                                                pinlane_table_device_builder_fn build, void *user,
+                                                pinlane_table **out);
+
+// The copy of a shared immutable source, found by its address without hashing. A new table calls
+// `retain` once, and `release` when it ends. In between, `data` must neither move nor change.
+pinlane_status pinlane_table_from_source(pinlane_table_cache *cache, const void *data, size_t bytes,
+                                         pinlane_table_source_retain_fn retain,
+                                         pinlane_table_source_release_fn release, void *owner,
+                                         pinlane_table **out);
 
 // The version of the library that is loaded, as "major.minor.patch". The PINLANE_VERSION_ macros
 // give that of the header.

@@ -5,5 +5,6 @@
 #include "pinlane/core.hpp"
 #include "pinlane/cuda.hpp"
 #include "pinlane/planner.hpp"
+#include "pinlane/tables.hpp"
 
 #endif  // PINLANE_HPP

@@ -40,4 +40,6 @@ mod last_error;
 mod planner;
 #[allow(dead_code, reason = "which codes are used depends on the features")]
 mod status;
+#[cfg(feature = "tables")]
+mod tables;
 mod version;

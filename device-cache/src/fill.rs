@@ -1,0 +1,150 @@
+//! Filling a new table, on a stream of its own so that it waits for nobody's work.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
+use pinlane_driver::internal::Context;
+use pinlane_driver::{AsStream, Error, ErrorKind, Fence, Result, Stream};
+use pinlane_units::Bytes;
+
+use crate::ALIGNMENT;
+use crate::blocks::Room;
+use crate::entry::Contents;
+use crate::store::Store;
+
+const CUDA_ERROR_INVALID_VALUE: i32 = 1;
+const BOUNCE_BYTES: usize = 4 << 20;
+
+/// Zeroed device memory for a builder to fill. Its context is current while the builder runs.
+pub struct BlankTable<'a, T> {
+    address: u64,
+    len: usize,
+    stream: &'a Stream,
+    element: PhantomData<T>,
+}
+
+impl<T> BlankTable<'_, T> {
+    /// The device address of the first element.
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    /// The number of elements.
+    #[expect(clippy::len_without_is_empty, reason = "an empty table needs no builder")]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// The stream to queue the work on; the cache waits for it. Work queued anywhere else must have
+    /// ended when the builder returns.
+    pub fn stream(&self) -> &Stream {
+        self.stream
+    }
+}
+
+impl<T> fmt::Debug for BlankTable<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "BlankTable({} elements at {:#x})", self.len, self.address)
+    }
+}
+
+/// A table with the bytes of `data`.
+pub(crate) fn copied(store: &Store, context: &'static Context, data: &[u8]) -> Result<Contents> {
+    filled(store, context, data.len(), |address, stream| upload(address, data, stream))
+}
+
+/// A table that `build` writes in zeroed host memory.
+pub(crate) fn built_on_host<T: Pod>(
+    store: &Store,
+    context: &'static Context,
+    bytes: usize,
+    build: impl FnOnce(&mut [T]) -> Result<()>,
+) -> Result<Contents> {
+    filled(store, context, bytes, |address, stream| {
+        // Aligned by hand, since a C caller's real element type is not known here.
+        let mut padded = bytemuck::try_zeroed_vec::<u8>(bytes + ALIGNMENT).map_err(|()| {
+            let size = Bytes(bytes as u64);
+            let message = format!("the host has no room to build a table of {size} in");
+            Error::new(ErrorKind::OutOfMemory, message)
+        })?;
+        let start = padded.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+        let data = &mut padded[start..start + bytes];
+        build(bytemuck::cast_slice_mut(data))?;
+        upload(address, data, stream)
+    })
+}
+
+/// A table that `build` writes in zeroed device memory.
+pub(crate) fn built_on_device<T>(
+    store: &Store,
+    context: &'static Context,
+    len: usize,
+    build: impl FnOnce(&BlankTable<'_, T>) -> Result<()>,
+) -> Result<Contents> {
+    let bytes = len * size_of::<T>();
+    filled(store, context, bytes, |address, stream| {
+        // SAFETY: the room has this many bytes, and is freed only after the stream's work.
+        unsafe { stream.as_stream().fill(address, 0, bytes) }?;
+        // The builder may write from another stream, which the zeroes must not overtake.
+        stream.synchronize()?;
+        let _entered = context.enter()?;
+        build(&BlankTable { address, len, stream, element: PhantomData })?;
+        stream.synchronize()
+    })
+}
+
+/// Runs `fill`, which succeeds only once its work has ended, on new room.
+fn filled(
+    store: &Store,
+    context: &'static Context,
+    bytes: usize,
+    fill: impl FnOnce(u64, &Stream) -> Result<()>,
+) -> Result<Contents> {
+    if bytes == 0 {
+        return Ok(Contents { room: None, source: None });
+    }
+    let stream = Stream::new_in(context)?;
+    let room = store.alloc(context, bytes)?;
+    let address = room.address();
+    let mut unfinished = Unfinished { store, stream, room: Some(room) };
+    fill(address, &unfinished.stream)?;
+    Ok(Contents { room: unfinished.room.take(), source: None })
+}
+
+/// Gives the room back after an error or a panic, behind whatever was queued by then.
+struct Unfinished<'a> {
+    store: &'a Store,
+    stream: Stream,
+    room: Option<Room>,
+}
+
+impl Drop for Unfinished<'_> {
+    fn drop(&mut self) {
+        if let Some(room) = self.room.take() {
+            let fence = Fence::after(&self.stream).unwrap_or_else(Fence::failed);
+            self.store.blocks.free_after(room, vec![fence]);
+        }
+    }
+}
+
+fn upload(address: u64, data: &[u8], stream: &Stream) -> Result<()> {
+    let copy = |offset: usize, piece: &[u8]| {
+        let to = address + offset as u64;
+        // SAFETY: the room holds all of `data`, and the copy is waited for while `piece` lives.
+        unsafe { stream.as_stream().copy_to_device(to, piece.as_ptr(), piece.len()) }?;
+        // Even a copy from pageable memory can return before the bytes have landed.
+        stream.synchronize().inspect_err(|_| drop(stream.synchronize()))
+    };
+    match copy(0, data) {
+        // The driver refuses a source that is only partly page-locked.
+        Err(error) if error.driver_code() == Some(CUDA_ERROR_INVALID_VALUE) => {
+            let mut bounce = Vec::new();
+            data.chunks(BOUNCE_BYTES).enumerate().try_for_each(|(number, piece)| {
+                piece.clone_into(&mut bounce);
+                copy(number * BOUNCE_BYTES, &bounce)
+            })
+        }
+        other => other,
+    }
+}

@@ -1,0 +1,273 @@
+//! The life of a table: found or built once, then settled and retired.
+//!
+//! No lock here is held across a driver call or a caller's code, and none while another is taken.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use pinlane_driver::internal::sync::{Condvar, Mutex};
+use pinlane_driver::internal::{Context, ContextId, janitor};
+use pinlane_driver::{Error, ErrorKind, Result};
+use pinlane_units::Bytes;
+
+use crate::blocks::{Blocks, Room};
+use crate::entry::{Contents, Entry, Hold};
+use crate::front::{Front, thread_number};
+use crate::index::{Index, Killed};
+use crate::key::{Identity, Origin};
+use crate::stats::TableStats;
+
+/// How long a request that finds the card full waits for released tables to come back.
+const FULL_CARD_PATIENCE: Duration = Duration::from_secs(1);
+/// Long enough for a fence on an idle card, which does not pass the moment it is recorded.
+const TRIM_PATIENCE: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_micros(250);
+
+/// What a cache and its tables share.
+#[derive(Default)]
+pub(crate) struct Store {
+    pub blocks: Arc<Blocks>,
+    front: Front,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    index: Index,
+    builds: Vec<Build>,
+    /// The contexts that tables have been built in, to notice when one has gone.
+    contexts: Vec<&'static Context>,
+}
+
+/// A table that one thread is building, and others may be waiting for.
+struct Build {
+    identity: Identity<'static>,
+    thread: usize,
+    waiters: usize,
+    outcome: Arc<Outcome>,
+}
+
+/// Ends with a hold for each waiter, so that the table cannot die before they wake; or with none.
+#[derive(Default)]
+struct Outcome {
+    holds: Mutex<Option<Vec<Hold>>>,
+    ended: Condvar,
+}
+
+impl Outcome {
+    fn wait(&self) -> Option<Hold> {
+        let mut holds = self.holds.lock();
+        while holds.is_none() {
+            self.ended.wait(&mut holds);
+        }
+        holds.as_mut()?.pop()
+    }
+}
+
+/// The duty to end a build, which an error or a panic discharges too.
+struct Turn<'a> {
+    store: &'a Store,
+    outcome: Arc<Outcome>,
+    built: Option<Hold>,
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        let mut state = self.store.state.lock();
+        let at = state.builds.iter().position(|build| Arc::ptr_eq(&build.outcome, &self.outcome));
+        let waiters = at.map_or(0, |at| state.builds.swap_remove(at).waiters);
+        let holds = self.built.as_ref().map_or_else(Vec::new, |hold| {
+            state.index.insert(hold.entry());
+            (0..waiters).map(|_| hold.clone()).collect()
+        });
+        drop(state);
+        *self.outcome.holds.lock() = Some(holds);
+        self.outcome.ended.notify_all();
+    }
+}
+
+impl Store {
+    /// Holds the table for the calling thread's context; `build` makes it if it is absent.
+    #[inline]
+    pub fn hold(
+        self: &Arc<Self>,
+        origin: Origin<'_>,
+        bytes: usize,
+        build: impl FnOnce(&'static Context) -> Result<Contents>,
+    ) -> Result<Hold> {
+        // A forked child has no current id and is refused a context, so it reaches no lock.
+        let (id, context) = context_id()?;
+        let identity = Identity::new(origin, bytes, id);
+        match self.front.hold(&identity) {
+            Some((hold, false)) => Ok(hold),
+            Some((hold, true)) => {
+                self.settle(&hold.entry());
+                Ok(hold)
+            }
+            None => {
+                let context = context.map_or_else(Context::for_device_memory, Ok)?;
+                self.hold_unlisted(&identity, context, Box::new(build))
+            }
+        }
+    }
+
+    #[cold]
+    fn hold_unlisted(
+        self: &Arc<Self>,
+        identity: &Identity<'_>,
+        context: &'static Context,
+        build: Box<dyn FnOnce(&'static Context) -> Result<Contents> + '_>,
+    ) -> Result<Hold> {
+        let mut turn = match self.find_or_take_turn(identity)? {
+            Found::Table(hold) => {
+                self.front.list(&hold, true);
+                return Ok(hold);
+            }
+            Found::Absent(turn) => turn,
+        };
+        self.meet(context);
+        let hold = Entry::create(self.clone(), identity.to_owned(), context, build(context)?);
+        turn.built = Some(hold.clone());
+        drop(turn);
+        self.front.list(&hold, false);
+        Ok(hold)
+    }
+
+    fn find_or_take_turn(&self, identity: &Identity<'_>) -> Result<Found<'_>> {
+        loop {
+            let mut state = self.state.lock();
+            if let Some(hold) = state.index.hold(identity) {
+                return Ok(Found::Table(hold));
+            }
+            let thread = thread_number();
+            let Some(build) = state.builds.iter_mut().find(|b| b.identity == *identity) else {
+                let (identity, outcome) = (identity.to_owned(), Arc::<Outcome>::default());
+                state.builds.push(Build { identity, thread, waiters: 0, outcome: outcome.clone() });
+                return Ok(Found::Absent(Turn { store: self, outcome, built: None }));
+            };
+            if build.thread == thread {
+                let message = "a builder asked for the table that it is building";
+                return Err(Error::new(ErrorKind::InvalidArgument, message));
+            }
+            build.waiters += 1;
+            let outcome = build.outcome.clone();
+            drop(state);
+            if let Some(hold) = outcome.wait() {
+                return Ok(Found::Table(hold));
+            }
+        }
+    }
+
+    /// A new context often follows a reset, whose tables would otherwise linger on.
+    fn meet(&self, context: &'static Context) {
+        let mut state = self.state.lock();
+        if state.contexts.iter().any(|known| known.id() == context.id()) {
+            return;
+        }
+        state.contexts.retain(|known| !known.is_known_gone());
+        let earlier = state.contexts.clone();
+        state.contexts.push(context);
+        drop(state);
+        if earlier.iter().filter(|known| matches!(known.is_alive(), Ok(false))).count() > 0 {
+            self.retire_from(Index::evict_orphans);
+        }
+    }
+
+    /// Room for a table. On a full card, gives up what is unused and tries again.
+    pub fn alloc(&self, context: &'static Context, bytes: usize) -> Result<Room> {
+        let is_full = |error: &Error| error.kind() == ErrorKind::OutOfMemory;
+        match self.blocks.alloc(context, bytes) {
+            Err(error) if is_full(&error) => {}
+            other => return other,
+        }
+        let (card, start) = (context.card(), Instant::now());
+        loop {
+            self.retire_from(|index| index.evict_from(card, 0));
+            let more_may_come = self.reclaim() && start.elapsed() < FULL_CARD_PATIENCE;
+            match self.blocks.alloc(context, bytes) {
+                Err(error) if is_full(&error) && more_may_come => std::thread::sleep(POLL_INTERVAL),
+                Err(error) if is_full(&error) => return Err(self.explain(&error, context, bytes)),
+                other => return other,
+            }
+        }
+    }
+
+    fn explain(&self, full: &Error, context: &Context, bytes: usize) -> Error {
+        let (card, stats, size) = (context.card(), self.stats(), |n: usize| Bytes(n as u64));
+        let free = card.memory().map_or("too little".into(), |m| size(m.free).to_string());
+        full.reworded(format_args!(
+            "cannot put a table of {} on {card}, which has {free} free: this cache has {} of \
+             tables in use and {} waiting for the GPU; release tables or free other device memory",
+            size(bytes),
+            size(stats.live_bytes),
+            size(stats.waiting_bytes),
+        ))
+    }
+
+    /// Frees the released tables that the GPU has done with, and tells whether any still wait.
+    fn reclaim(&self) -> bool {
+        self.blocks.seal_held_fences();
+        janitor::run_ready();
+        self.blocks.has_waiting()
+    }
+
+    /// To be called whenever an entry's count has left zero or reached it.
+    #[inline(never)]
+    pub fn settle(&self, entry: &Arc<Entry>) {
+        self.retire_from(|index| index.settle(entry));
+    }
+
+    pub fn set_linger_bytes(&self, bytes: usize) {
+        self.retire_from(|index| {
+            index.linger_bytes = bytes;
+            index.evict(bytes)
+        });
+    }
+
+    pub fn trim(&self, keep_bytes: usize) {
+        self.retire_from(|index| index.evict(keep_bytes));
+        let start = Instant::now();
+        while self.reclaim() && start.elapsed() < TRIM_PATIENCE {
+            std::thread::sleep(POLL_INTERVAL);
+        }
+    }
+
+    fn retire_from(&self, kill: impl FnOnce(&mut Index) -> Killed) {
+        let killed = kill(&mut self.state.lock().index);
+        let mut rooms = Vec::new();
+        let mut sources = Vec::new();
+        for entry in killed {
+            self.front.unlist(&entry);
+            if let Some(Contents { room, source }) = entry.take_contents() {
+                // Taken before any is sealed, so that tables evicted together share a fence.
+                rooms.extend(room.map(|room| (room, entry.readers.take_fences())));
+                sources.extend(source);
+            }
+        }
+        for (room, fences) in rooms {
+            self.blocks.free_after(room, fences);
+        }
+    }
+
+    pub fn stats(&self) -> TableStats {
+        let mut stats = TableStats::default();
+        self.state.lock().index.add_to(&mut stats);
+        self.front.add_to(&mut stats);
+        self.blocks.add_to(&mut stats);
+        stats
+    }
+}
+
+enum Found<'a> {
+    Table(Hold),
+    Absent(Turn<'a>),
+}
+
+/// The id of the context that tables go in, and the context itself if it had to be looked up.
+#[inline]
+fn context_id() -> Result<(ContextId, Option<&'static Context>)> {
+    match Context::current_id() {
+        Some(id) => Ok((id, None)),
+        None => Context::for_device_memory().map(|context| (context.id(), Some(context))),
+    }
+}

@@ -1,0 +1,5 @@
+//! Shared read-only tables.
+
+mod cache;
+mod handle;
+mod request;

@@ -57,15 +57,18 @@ pub fn attribute(out: Out<c_int>, attribute: u32, ordinal: c_int) -> Result {
     require((1..=last_known).contains(&attribute), Error::INVALID_VALUE)?;
     out.set(match attribute {
         1 => 1024,                                   // MAX_THREADS_PER_BLOCK
+        8 => 48 << 10,                               // MAX_SHARED_MEMORY_PER_BLOCK
         10 => 32,                                    // WARP_SIZE
-        16 => 1,                                     // MULTIPROCESSOR_COUNT
+        16 => ordinal + 1,                           // MULTIPROCESSOR_COUNT, so that cards differ
         19 => 1,                                     // CAN_MAP_HOST_MEMORY
         33 => ordinal + 1,                           // PCI_BUS_ID
         40 => 2,                                     // ASYNC_ENGINE_COUNT
         41 => 1,                                     // UNIFIED_ADDRESSING
         50 => PCI_DOMAIN,                            // PCI_DOMAIN_ID
         75 => 9,                                     // COMPUTE_CAPABILITY_MAJOR
+        81 => 228 << 10,                             // MAX_SHARED_MEMORY_PER_MULTIPROCESSOR
         91 => 1,                                     // CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM
+        97 => 227 << 10,                             // MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
         99 => CONFIG.registration.into(),            // HOST_REGISTER_SUPPORTED
         102 => CONFIG.vmm.into(),                    // VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED
         113 => CONFIG.read_only_registration.into(), // READ_ONLY_HOST_REGISTER_SUPPORTED

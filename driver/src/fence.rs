@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use smallvec::{SmallVec, smallvec};
 
 use crate::attachment::Attachment;
+use crate::context::Context;
 use crate::event::Event;
 use crate::stream::StreamId;
 use crate::timeline::{EVERYTHING, GRAPHS, Timeline};
@@ -129,7 +130,7 @@ impl Fence {
     }
 
     fn recorded_on(stream: RawStream<'_>) -> Result<Self> {
-        Ok(Self::from_mark(Mark::event(Event::on_stream(stream, stream.context()?)?)))
+        Self::recorded_in(stream, stream.context()?)
     }
 
     pub(crate) fn from_mark(mark: Mark) -> Self {
@@ -162,6 +163,11 @@ impl Fence {
         late.map_or_else(|| Self::recorded_on(stream), Ok)
     }
 
+    /// A fence recorded now on `stream`, which the caller knows to be in `context` and not capturing.
+    pub fn recorded_in(stream: RawStream<'_>, context: &'static Context) -> Result<Self> {
+        Ok(Self::from_mark(Mark::event(Event::on_stream(stream, context)?)))
+    }
+
     /// A fence that passes when all of `parts` have.
     pub fn all(parts: impl IntoIterator<Item = Self>) -> Self {
         let mut parts: Vec<_> = parts.into_iter().filter(|part| part.0.is_some()).collect();
@@ -186,6 +192,14 @@ impl Fence {
     #[inline]
     pub fn is_open(&self) -> bool {
         self.0.as_ref().is_some_and(|state| state.is_open())
+    }
+
+    /// Whether the fence or a part of it is still open, so that waiting alone will not see it pass.
+    pub fn is_held(&self) -> bool {
+        self.0.as_ref().is_some_and(|state| match state.mark.get() {
+            Some(Mark::Fences(parts)) => parts.iter().any(Self::is_held),
+            _ => state.is_open(),
+        })
     }
 
     /// Whether two values are one fence.

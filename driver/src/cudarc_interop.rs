@@ -9,7 +9,7 @@ use cudarc::driver::{CudaEvent, CudaStream};
 use crate::api::types::Handle;
 use crate::api::{self, api};
 use crate::capture::Relaxed;
-use crate::context::current_handle;
+use crate::context::{Context, current_handle};
 use crate::event::Event;
 use crate::fence::Mark;
 use crate::{AsStream, Error, ErrorKind, Fence, RawStream, Result, process};
@@ -50,6 +50,7 @@ impl<T> Drop for KeepsContext<T> {
 #[derive(Clone)]
 pub struct CudarcEvent {
     event: Arc<KeepsContext<CudaEvent>>,
+    context: &'static Context,
     fence: Fence,
 }
 
@@ -65,12 +66,18 @@ impl CudarcEvent {
         let handle = Handle(event.cu_event() as usize);
         let event = Arc::new(KeepsContext::new(event));
         let fence = Fence::from_mark(Mark::event(Event::borrowed(handle, context, event.clone())));
-        Ok(Self { event, fence })
+        Ok(Self { event, context, fence })
     }
 
     /// The fence. Poll it only after the last record: once it has passed, it stays so.
     pub fn fence(&self) -> &Fence {
         &self.fence
+    }
+
+    /// A fence for the latest record, to use at once on an event that may be recorded again.
+    pub fn fence_so_far(&self) -> Fence {
+        let handle = Handle(self.cu_event() as usize);
+        Fence::from_mark(Mark::event(Event::borrowed(handle, self.context, self.event.clone())))
     }
 }
 

@@ -28,6 +28,9 @@ struct CUstream_st;
 // The usual margin to keep from the end of a card's free memory: 256 MiB.
 #define PINLANE_DEFAULT_BUDGET_MARGIN 268435456
 
+// A flag of pinlane_scratch_alloc_many: queue the buffers' zeroing on the stream.
+#define PINLANE_SCRATCH_ZEROED 1
+
 // Stands for GPU work that has been submitted, and passes when that work has ended.
 typedef struct pinlane_fence pinlane_fence;
 
@@ -39,6 +42,9 @@ typedef struct pinlane_lease pinlane_lease;
 
 // How many slots and lanes each card gets. It never changes, so any thread may read it.
 typedef struct pinlane_plan pinlane_plan;
+
+// A pool of temporary device buffers, for any number of threads, streams and cards.
+typedef struct pinlane_scratch_pool pinlane_scratch_pool;
 
 // One slot's share in a shared part.
 typedef struct pinlane_share pinlane_share;
@@ -207,6 +213,49 @@ typedef pinlane_status (*pinlane_part_make_fn)(void *user, void **part);
 // Uses a shared part, and returns PINLANE_OK if it could. It must not throw.
 typedef pinlane_status (*pinlane_part_use_fn)(void *user, void *part);
 
+// A scratch pool's settings. Limits hold for each card on its own; SIZE_MAX, the default, is none.
+typedef struct pinlane_scratch_config {
+    // Set by pinlane_scratch_config_init.
+    size_t struct_size;
+    // The most device memory that the pool holds, in use or not. It comes in steps of 2 MiB.
+    size_t limit_bytes;
+    // The most buffers that may be out at once. The error lists their holders.
+    size_t limit_buffers;
+    // 1 synchronises the stream at each take and free, and fills new buffers with NaNs.
+    uint64_t debug;
+} pinlane_scratch_config;
+
+// A scratch pool's figures, over all cards.
+typedef struct pinlane_scratch_stats {
+    // Set by pinlane_scratch_stats_init.
+    size_t struct_size;
+    // Buffers that are out.
+    size_t live_buffers;
+    // Their size.
+    size_t live_bytes;
+    // Freed on another stream, held for a graph, or on its way back to the card.
+    size_t waiting_bytes;
+    // Memory that its stream can take at once.
+    size_t idle_bytes;
+    // Memory that is never used again, because its fence failed.
+    size_t set_aside_bytes;
+    // The sum of those four, which the limit counts.
+    size_t held_bytes;
+    // The most that each card's `held_bytes` has been, added up.
+    size_t peak_held_bytes;
+    // Takes served from memory that the pool held.
+    uint64_t hits;
+    // Takes that needed a block from the driver.
+    uint64_t misses;
+    // Blocks given back to the driver.
+    uint64_t releases;
+    // How often, for lack of room, a stream or a thread had to wait for another stream.
+    uint64_t waits;
+} pinlane_scratch_stats;
+
+// How a report is written: one of the PINLANE_FORMAT_ values.
+typedef uint32_t pinlane_format;
+
 // A cache's figures, over all cards.
 typedef struct pinlane_table_stats {
     // Set by pinlane_table_stats_init.
@@ -269,6 +318,12 @@ typedef pinlane_status (*pinlane_table_source_retain_fn)(void *owner, void **ref
 
 // Gives such a reference up, on whichever thread ends the table.
 typedef void (*pinlane_table_source_release_fn)(void *reference);
+
+// Lines for people to read.
+#define PINLANE_FORMAT_TEXT 0
+
+// One JSON object.
+#define PINLANE_FORMAT_JSON 1
 
 // The most lanes, then the most slots: the greedy rule, and the default.
 #define PINLANE_POLICY_MOST_LANES 0
@@ -569,6 +624,53 @@ pinlane_status pinlane_card_budget_for_card(size_t card, double fraction, uint64
 pinlane_status pinlane_lanes_lease_on(const pinlane_lanes *lanes, struct CUstream_st *stream,
                                       pinlane_pick pick, size_t lane, uint64_t timeout_ns,
                                       pinlane_lease **out);
+
+// Device memory in stream order, like cudaMallocAsync, aligned to 256 bytes. 0 bytes give NULL.
+pinlane_status pinlane_scratch_alloc(pinlane_scratch_pool *pool, size_t bytes,
+                                     struct CUstream_st *stream, void **out);
+
+// Takes `count` buffers of `bytes` each into the array `out`, all or none. Free each on its own.
+//
+// `flags` is 0 or PINLANE_SCRATCH_ZEROED. Errors and reports list the buffers under `label`, which
+// is copied and may be NULL, and `line` unless that is 0: pass a name and 0, or __FILE__ and
+// __LINE__.
+pinlane_status pinlane_scratch_alloc_many(pinlane_scratch_pool *pool, size_t count, size_t bytes,
+                                          struct CUstream_st *stream, uint32_t flags,
+                                          const char *label, uint32_t line, void **out);
+
+// Frees a buffer of any scratch pool in stream order, like cudaFreeAsync: all work that uses it
+// must be on `stream`, or ordered before it. A foreign pointer is an error, and so is a second free
+// until the buffer has been handed out again.
+pinlane_status pinlane_scratch_free(void *ptr, struct CUstream_st *stream);
+
+// Fills `config`, whose sizeof is `size`, with the defaults.
+pinlane_status pinlane_scratch_config_init(pinlane_scratch_config *config, size_t size);
+
+// Gives the process-wide pool its settings, before its first use. PINLANE_SCRATCH_LIMIT and
+// PINLANE_SCRATCH_DEBUG override them.
+pinlane_status pinlane_scratch_configure(const pinlane_scratch_config *config);
+
+// An empty pool. A NULL `config` means the defaults. Does not start CUDA.
+pinlane_status pinlane_scratch_pool_create(const pinlane_scratch_config *config,
+                                           pinlane_scratch_pool **out);
+
+// Destroys the pool, without waiting. Its buffers stay valid until they are freed.
+pinlane_status pinlane_scratch_pool_destroy(pinlane_scratch_pool *pool);
+
+// Gives unused blocks back to the card, until at most `keep_bytes` are idle or none is left. Those
+// whose work has ended are gone on return, and the others follow in the background.
+pinlane_status pinlane_scratch_trim(pinlane_scratch_pool *pool, size_t keep_bytes);
+
+// Prepares `stats`, whose sizeof is `size`, for pinlane_scratch_get_stats.
+pinlane_status pinlane_scratch_stats_init(pinlane_scratch_stats *stats, size_t size);
+
+// Reads the pool's figures. Calls no driver.
+pinlane_status pinlane_scratch_get_stats(const pinlane_scratch_pool *pool,
+                                         pinlane_scratch_stats *out);
+
+// Writes the pool's figures as snprintf does. As text, they are followed by the buffers' holders.
+pinlane_status pinlane_scratch_report(const pinlane_scratch_pool *pool, pinlane_format format,
+                                      char *buffer, size_t capacity, size_t *length);
 
 // The name of a status as this header spells it, or "unknown status". Never NULL; never freed.
 const char *pinlane_status_name(pinlane_status status);

@@ -5,6 +5,7 @@
 #include "pinlane/core.hpp"
 #include "pinlane/cuda.hpp"
 #include "pinlane/planner.hpp"
+#include "pinlane/scratch.hpp"
 #include "pinlane/tables.hpp"
 
 #endif  // PINLANE_HPP

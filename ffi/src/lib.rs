@@ -38,6 +38,8 @@ mod growable;
 mod last_error;
 #[cfg(feature = "planner")]
 mod planner;
+#[cfg(feature = "scratch")]
+mod scratch;
 #[allow(dead_code, reason = "which codes are used depends on the features")]
 mod status;
 #[cfg(feature = "tables")]

@@ -2,6 +2,7 @@
 
 mod card;
 pub(crate) mod fence;
+pub(crate) mod format;
 mod stream;
 
 use pinlane_driver::ErrorKind;

@@ -1,0 +1,175 @@
+//! One stream's blocks, and the warm take and free.
+//!
+//! Every idle span of an arena is safe in the order of its stream, so that stream takes it without
+//! asking. Anyone else first clears the fence of the span's block. A free that finds that fence
+//! closed replaces it, so whoever has cleared one checks under the lock that it is still there.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use pinlane_driver::internal::sync::{Mutex, OwnerLock};
+use pinlane_driver::internal::{Attachment, Progress, StreamId};
+use pinlane_driver::{Fence, RawStream, Result};
+
+use crate::directory;
+use crate::region::Region;
+use crate::spans::{Block, SpanId, Spans, Take};
+use crate::waiting::Waiting;
+
+pub(crate) struct Arena {
+    pub region: Arc<Region>,
+    /// `None` for the arena of capturing streams, whose ids cannot be asked. No free counts as being
+    /// on its stream, so no work at all uses its idle spans.
+    pub stream: Option<StreamId>,
+    pub state: OwnerLock<State>,
+    /// Held from recording a fence to storing it, so that a block's fence only ever gets later.
+    recording: Mutex<()>,
+    /// Whether the state has an attachment. Only a hint, which spares raw streams the lock.
+    seems_attached: AtomicBool,
+    /// Written under the lock, and read without it when the arena drops.
+    hits: AtomicU64,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub spans: Spans,
+    pub waiting: Waiting,
+    /// Bytes that other streams took away. Until it has regrown by as much the arena takes nothing
+    /// from others, or streams that take turns would pass one block round for ever.
+    pub lost_bytes: usize,
+    /// The pool or the context has gone, and blocks leave as soon as they are unused.
+    pub closed: bool,
+    attachment: Option<Attachment>,
+}
+
+impl State {
+    /// For the legacy stream this asks the driver a question, but one that takes no lock.
+    #[inline]
+    fn is_attached_as(&self, stream: RawStream<'_>) -> bool {
+        !self.closed && self.attachment.as_ref().is_some_and(|known| known.has_handle_of(stream))
+    }
+
+    /// Puts the span's block under the stream's open fence, unless it has just been detached.
+    #[inline]
+    fn cover(&mut self, span: SpanId) -> Option<()> {
+        let fence = self.spans.fence_mut(span);
+        if !fence.is_open() {
+            *fence = self.attachment.as_ref()?.late_fence()?;
+        }
+        Some(())
+    }
+}
+
+impl Arena {
+    pub fn new(region: Arc<Region>, stream: Option<StreamId>) -> Self {
+        let (recording, seems_attached, hits) = Default::default();
+        let state = OwnerLock::new(State::default());
+        Self { region, stream, state, recording, seems_attached, hits }
+    }
+
+    /// The warm take, if `stream` is this arena's and attached.
+    #[inline]
+    pub fn take_if_attached(&self, stream: RawStream<'_>, take: Take<'_>) -> Option<u64> {
+        if !self.seems_attached.load(Relaxed) || !self.region.context.is_alive().ok()? {
+            return None;
+        }
+        self.region.count_in().then_some(())?;
+        let address =
+            self.hit(|state| state.is_attached_as(stream).then(|| state.spans.take(take))?);
+        if address.is_none() {
+            self.region.count_out();
+        }
+        address
+    }
+
+    /// The warm free, if the buffer is this arena's, and `stream` too and attached.
+    #[inline]
+    pub fn free_if_attached(&self, address: u64, stream: RawStream<'_>) -> Option<()> {
+        if !self.seems_attached.load(Relaxed) || stream.is_capturing().ok()? {
+            return None;
+        }
+        self.state.with(|state| {
+            let span = state.spans.live_at(address).filter(|_| state.is_attached_as(stream))?;
+            state.cover(span)?;
+            state.spans.begin_wait(span);
+            state.spans.make_idle(span);
+            Some(())
+        })?;
+        self.region.count_out();
+        Some(())
+    }
+
+    /// Runs `take` under the lock, and counts it if it finds a span.
+    #[inline]
+    pub fn hit(&self, take: impl FnOnce(&mut State) -> Option<u64>) -> Option<u64> {
+        self.state.with(|state| {
+            take(state).inspect(|_| self.hits.store(self.hits.load(Relaxed) + 1, Relaxed))
+        })
+    }
+
+    pub fn hits(&self) -> u64 {
+        self.hits.load(Relaxed)
+    }
+
+    /// Ends the buffer at `address`, if it is out, and leaves its span waiting.
+    pub fn claim(&self, address: u64) -> Option<SpanId> {
+        let span = self.state.with(|state| {
+            state.spans.live_at(address).inspect(|&span| state.spans.begin_wait(span))
+        })?;
+        self.region.count_out();
+        Some(span)
+    }
+
+    /// Makes a claimed span idle, after a free on the arena's own stream, which has this `id`.
+    pub fn free_in_order(&self, span: SpanId, stream: RawStream<'_>, id: StreamId) -> Result<()> {
+        let _recording = self.recording.lock();
+        let attachment = Attachment::find(stream, id)?;
+        if attachment.is_some() || self.seems_attached.load(Relaxed) {
+            // Debug mode has to see every call.
+            self.seems_attached.store(attachment.is_some() && !self.region.config.debug, Relaxed);
+            let covered = self.state.with(|state| {
+                state.attachment = attachment;
+                state.cover(span).map(|()| state.spans.make_idle(span))
+            });
+            if covered.is_some() {
+                return Ok(());
+            }
+        }
+        let mut fence = Fence::recorded_in(stream, self.region.context)?;
+        self.state.with(|state| {
+            std::mem::swap(state.spans.fence_mut(span), &mut fence);
+            state.spans.make_idle(span);
+        });
+        Ok(())
+    }
+
+    /// Takes back the spans that other streams have finished with. Says whether there were any.
+    pub fn collect_waiting(&self) -> bool {
+        let mut any = false;
+        loop {
+            let heads = self.state.with(|state| state.waiting.heads());
+            if heads.iter().filter(|fence| advance(fence) != Progress::Pending).count() == 0 {
+                return any;
+            }
+            any |= self.state.with(|state| state.waiting.settle(&mut state.spans));
+        }
+    }
+
+    /// Adds a block that is safe in this stream's order, and hands out its start.
+    pub fn adopt(self: &Arc<Self>, block: Block, take: Take<'_>) -> u64 {
+        directory::insert(&block.memory, self);
+        self.state.with(|state| state.spans.add_block(block, take))
+    }
+}
+
+impl Drop for Arena {
+    fn drop(&mut self) {
+        self.region.counters.hits.fetch_add(self.hits(), Relaxed);
+    }
+}
+
+/// Records `fence` if it is late, and asks how far it has got. Never call it under an arena's lock.
+pub(crate) fn advance(fence: &Fence) -> Progress {
+    fence.seal();
+    fence.poll()
+}

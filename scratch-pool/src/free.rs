@@ -1,0 +1,129 @@
+//! Taking a buffer back, behind the fence that its stream calls for.
+
+use std::sync::Arc;
+
+use pinlane_driver::internal::{Context, StreamId, process};
+use pinlane_driver::{AsStream, Error, ErrorKind, Fence, RawStream, Result};
+
+use crate::arena::Arena;
+use crate::spans::SpanId;
+use crate::{directory, thread_cache};
+
+/// Frees a buffer from [`OnStream::alloc_raw`](crate::OnStream::alloc_raw), of any pool, in the order
+/// of `stream`. Address 0 does nothing.
+///
+/// A foreign address is refused, and so is a second free until the memory has been handed out again.
+/// After a driver's error the buffer is gone all the same: its memory is set aside.
+///
+/// # Safety
+///
+/// The caller owns the buffer, and all work that uses it is queued on `stream` or ordered before it.
+#[inline]
+pub unsafe fn free_raw(address: u64, stream: &impl AsStream) -> Result<()> {
+    free(address, stream.as_stream())
+}
+
+#[inline]
+pub(crate) fn free(address: u64, stream: RawStream<'_>) -> Result<()> {
+    if address == 0 {
+        return Ok(());
+    }
+    process::refuse_if_forked()?;
+    match thread_cache::with_owner_of(address, |arena| arena.free_if_attached(address, stream)) {
+        Some(()) => Ok(()),
+        None => free_with_fence(address, Some(stream)),
+    }
+}
+
+/// The general free. It needs no stream for a buffer whose context has gone.
+pub(crate) fn free_with_fence(address: u64, stream: Option<RawStream<'_>>) -> Result<()> {
+    let (arena, span) = claim(address)?;
+    let fenced = fence(&arena, span, stream);
+    let closed = arena.state.with(|state| {
+        if fenced.is_err() {
+            state.spans.set_aside(span);
+        }
+        state.closed
+    });
+    let waits_for = fenced.map_err(|cause| {
+        cause.reworded(format_args!(
+            "the scratch buffer at {address:#x} has been set aside, since nobody can tell when its \
+             work ends: {cause}"
+        ))
+    })?;
+    if closed || arena.region.context.is_known_gone() {
+        arena.drain_after(waits_for);
+    }
+    Ok(())
+}
+
+/// Ends a buffer whose work cannot be fenced.
+#[cfg(feature = "cudarc")]
+pub(crate) fn set_aside(address: u64) {
+    if let Ok((arena, span)) = claim(address) {
+        arena.state.with(|state| state.spans.set_aside(span));
+    }
+}
+
+fn claim(address: u64) -> Result<(Arc<Arena>, SpanId)> {
+    let claim_in = |arena: &Arc<Arena>| arena.claim(address).map(|span| (arena.clone(), span));
+    if let Some(claimed) = thread_cache::with_owner_of(address, claim_in) {
+        return Ok(claimed);
+    }
+    let owner = directory::owner_of(address);
+    if let Some((arena, span)) = owner.as_ref().and_then(claim_in) {
+        thread_cache::note_owner_of(address, &arena);
+        return Ok((arena, span));
+    }
+    let diagnose = |arena: Arc<Arena>| arena.state.with(|state| state.spans.diagnose(address));
+    let kind = owner.map_or(ErrorKind::ForeignPointer, diagnose);
+    let why = match kind {
+        ErrorKind::DoubleFree => "this scratch buffer has been freed already",
+        _ => "no scratch buffer starts there; pass the address that the pool gave",
+    };
+    Err(Error::new(kind, format_args!("cannot free {address:#x}: {why}")))
+}
+
+/// Makes a claimed span idle, or queues it behind a fence and returns that.
+fn fence(arena: &Arena, span: SpanId, stream: Option<RawStream<'_>>) -> Result<Option<Fence>> {
+    let home = arena.region.context;
+    let is_alive = home.is_alive()?;
+    let Some(stream) = stream.filter(|_| is_alive) else {
+        arena.state.with(|state| state.spans.make_idle(span));
+        return Ok(None);
+    };
+    let id = stream.id();
+    if arena.region.config.debug && matches!(id, Ok(Some(_))) {
+        stream.synchronize()?;
+    }
+    let (source, fence) = match id {
+        Ok(Some(id)) if Some(id) == arena.stream => {
+            return arena.free_in_order(span, stream, id).map(|()| None);
+        }
+        _ if is_default_elsewhere(stream, home) => {
+            // Either context's default stream may be meant, so wait for both.
+            let legacy = RawStream::legacy_of(home);
+            let (source, at_home) = fence_on(legacy, legacy.id()?)?;
+            let named = match id {
+                Err(error) if error.kind() == ErrorKind::NoContext => Fence::passed(),
+                id => fence_on(stream, id?)?.1,
+            };
+            (source, Fence::all([at_home, named]))
+        }
+        id => fence_on(stream, id?)?,
+    };
+    arena.state.with(|state| state.waiting.push(source, fence.clone(), span));
+    Ok(Some(fence))
+}
+
+fn is_default_elsewhere(stream: RawStream<'_>, home: &Context) -> bool {
+    (stream.is_legacy() || stream.is_per_thread())
+        && !stream.context().is_ok_and(|context| context.id() == home.id())
+}
+
+fn fence_on(stream: RawStream<'_>, id: Option<StreamId>) -> Result<(Option<StreamId>, Fence)> {
+    Ok((
+        id,
+        id.map_or_else(|| Ok(Fence::after_graphs()), |id| Fence::late_if_attached(stream, id))?,
+    ))
+}

@@ -1,0 +1,69 @@
+//! Temporary device buffers, reused in stream order.
+//!
+//! A buffer is taken on a stream and goes back when it is dropped, without waiting for the work
+//! that uses it. The same stream may have the memory again at once; another gets it only after
+//! that work.
+//!
+//! ```
+//! use pinlane_scratch_pool::{Card, ScratchPool, Stream};
+//!
+//! Card::bind_worker(0)?;
+//! let (pool, stream) = (ScratchPool::global()?, Stream::new()?);
+//! for _step in 0..100 {
+//!     let [x, y, z] = pool.on(&stream).label("torque").alloc_many::<f32, 3>(64 * 64)?;
+//!     // ... queue kernels on `stream.handle()` that use `x.address()` and the others ...
+//! }
+//! assert_eq!(pool.stats().misses, 1);
+//! # Ok::<(), pinlane_scratch_pool::Error>(())
+//! ```
+//!
+//! - [`ScratchPool`] is the pool, [`Config`] its limits and debug mode, [`Stats`] its figures.
+//! - [`ScratchPool::on`] names the stream, and [`OnStream`] takes the buffers.
+//! - With the `cudarc` feature, a [`ScratchBuffer`] taken on one of cudarc's streams works in its
+//!   copies and launches.
+//!
+//! # Inside
+//!
+//! A pool has a *region* for each context, which keeps the limits, and a region has an *arena* for
+//! each stream. An arena owns *blocks* from the driver and cuts them into *spans*, one per buffer.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `spans` | cuts and merges spans, behind a cache of exact sizes |
+//! | `arena`, `waiting` | one stream's blocks; its spans that were freed on other streams |
+//! | `region`, `release` | a context's arenas and limits; giving blocks back to the card |
+//! | `supply` | where memory comes from when an arena has none |
+//! | `free` | which fence a free needs |
+//! | `directory`, `thread_cache` | from an address or a stream to its arena |
+
+mod arena;
+mod buffer;
+mod config;
+#[cfg(feature = "cudarc")]
+mod cudarc_interop;
+mod directory;
+mod free;
+mod holder;
+mod on_stream;
+mod pool;
+mod region;
+mod release;
+mod spans;
+mod stats;
+mod supply;
+mod thread_cache;
+mod waiting;
+
+pub use buffer::{Loan, ScratchBuffer};
+pub use config::Config;
+pub use free::free_raw;
+pub use holder::Holder;
+pub use on_stream::OnStream;
+pub use pinlane_driver::{
+    AsStream, Card, Error, ErrorKind, RawStream, Result, Stream, release_graph_buffers,
+};
+pub use pool::ScratchPool;
+pub use stats::Stats;
+
+/// Every buffer starts at a multiple of this many bytes, and takes up a multiple of them.
+pub const ALIGNMENT: usize = 256;

@@ -1,0 +1,182 @@
+//! The pool itself: a region for each context that it has been used in.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use once_cell::sync::OnceCell;
+use pinlane_driver::internal::sync::Mutex;
+use pinlane_driver::internal::{Context, process};
+use pinlane_driver::{AsStream, Error, ErrorKind, RawStream, Result};
+
+use crate::arena::Arena;
+use crate::holder::Tally;
+use crate::region::Region;
+use crate::spans::Take;
+use crate::supply::Supply;
+use crate::{Config, Holder, OnStream, Stats, thread_cache};
+
+static GLOBAL: OnceCell<ScratchPool> = OnceCell::new();
+
+/// A pool of temporary device buffers, for any number of threads, streams and cards.
+///
+/// Dropping it leaves its buffers valid; the memory goes back to the card as they are freed.
+pub struct ScratchPool {
+    /// Never reused, unlike the pool's address.
+    number: u64,
+    config: Config,
+    regions: Mutex<Vec<Arc<Region>>>,
+}
+
+impl ScratchPool {
+    /// An empty pool. This does not start CUDA.
+    pub fn new(config: Config) -> Self {
+        static POOLS: AtomicU64 = AtomicU64::new(0);
+        Self { number: POOLS.fetch_add(1, Relaxed), config, regions: Mutex::default() }
+    }
+
+    /// The process-wide pool. Fails if a `PINLANE_SCRATCH_*` variable has a bad value.
+    #[inline]
+    pub fn global() -> Result<&'static Self> {
+        process::refuse_if_forked()?;
+        GLOBAL.get_or_try_init(|| Config::new().with_environment().map(Self::new))
+    }
+
+    /// Gives the process-wide pool its settings, which `PINLANE_SCRATCH_*` variables override.
+    /// Fails if it is in use already with others.
+    pub fn configure_global(config: Config) -> Result<()> {
+        process::refuse_if_forked()?;
+        let config = config.with_environment()?;
+        if GLOBAL.get_or_init(|| Self::new(config)).config == config {
+            return Ok(());
+        }
+        let message = "the process-wide scratch pool has other settings already; \
+                       configure it before its first use, or create a pool of your own";
+        Err(Error::new(ErrorKind::InvalidArgument, message))
+    }
+
+    /// Names the stream to take buffers on. Each buffer keeps a clone of `stream`, to be freed on:
+    /// pass a reference to borrow it, or a [`Stream`](crate::Stream) or `Arc` to own it.
+    #[inline]
+    pub fn on<S: AsStream + Clone>(&self, stream: S) -> OnStream<'_, S> {
+        OnStream::new(self, stream)
+    }
+
+    /// The pool's settings.
+    #[inline]
+    pub fn config(&self) -> Config {
+        self.config
+    }
+
+    /// Gives unused blocks back to their cards, until at most `keep_bytes` are idle or none is left.
+    /// A block with a buffer out stays.
+    ///
+    /// Blocks whose work has ended are gone on return. The others follow in the background: this
+    /// does not wait for a busy stream.
+    pub fn trim(&self, keep_bytes: usize) -> Result<()> {
+        process::refuse_if_forked()?;
+        self.close_dead_regions();
+        let regions = self.regions();
+        regions.iter().for_each(|region| region.collect_waiting());
+        let mut excess = self.stats().idle_bytes.saturating_sub(keep_bytes);
+        let outcomes: Vec<_> = regions.iter().map(|region| region.trim(&mut excess)).collect();
+        outcomes.into_iter().collect()
+    }
+
+    /// The pool's figures. Calls no driver.
+    pub fn stats(&self) -> Stats {
+        let mut stats = Stats::default();
+        self.regions().iter().for_each(|region| region.add_to(&mut stats));
+        stats
+    }
+
+    /// Who holds the buffers that are out, the one with the most first.
+    pub fn holders(&self) -> Vec<Holder> {
+        let mut tally = Tally::default();
+        self.regions().iter().for_each(|region| region.tally(&mut tally));
+        tally.into_holders()
+    }
+
+    /// A buffer's address and context.
+    #[inline]
+    pub(crate) fn take(
+        &self,
+        stream: RawStream<'_>,
+        take: Take<'_>,
+    ) -> Result<(u64, &'static Context)> {
+        process::refuse_if_forked()?;
+        let warm = thread_cache::with_arena_of(self.number, stream, |arena| {
+            Some((arena.take_if_attached(stream, take)?, arena.region.context))
+        });
+        warm.map_or_else(|| self.take_by_id(stream, take), Ok)
+    }
+
+    fn take_by_id(&self, stream: RawStream<'_>, take: Take<'_>) -> Result<(u64, &'static Context)> {
+        let arena = self.arena_of(stream)?;
+        let region = &arena.region;
+        if !region.count_in() {
+            return Err(region.too_many_buffers());
+        }
+        let idle = arena.hit(|state| state.spans.take(take));
+        let found = idle.map_or_else(|| Supply::find(&arena, stream, take), Ok);
+        Ok((found.inspect_err(|_| region.count_out())?, region.context))
+    }
+
+    fn arena_of(&self, stream: RawStream<'_>) -> Result<Arc<Arena>> {
+        let Some(id) = stream.id()? else {
+            return Ok(self.region_of(stream.context()?).arena_of(None));
+        };
+        let if_same = |arena: &Arc<Arena>| (arena.stream == Some(id)).then(|| arena.clone());
+        if let Some(arena) = thread_cache::with_arena_of(self.number, stream, if_same) {
+            return Ok(arena);
+        }
+        let arena = self.region_of(stream.context()?).arena_of(Some(id));
+        thread_cache::note_arena_of(self.number, stream, &arena);
+        Ok(arena)
+    }
+
+    fn region_of(&self, context: &'static Context) -> Arc<Region> {
+        let mut regions = self.regions.lock();
+        if let Some(region) = regions.iter().find(|region| region.context.id() == context.id()) {
+            return region.clone();
+        }
+        let region = Arc::new(Region::new(context, self.config));
+        regions.push(region.clone());
+        drop(regions);
+        // A new context often takes the place of one that was reset.
+        self.close_dead_regions();
+        region
+    }
+
+    fn close_dead_regions(&self) {
+        for region in self.regions() {
+            if matches!(region.context.is_alive(), Ok(false)) {
+                self.regions.lock().retain(|other| !Arc::ptr_eq(other, &region));
+                region.close();
+            }
+        }
+    }
+
+    /// None in a forked child, which must take no lock.
+    fn regions(&self) -> Vec<Arc<Region>> {
+        if process::is_forked() { Vec::new() } else { self.regions.lock().clone() }
+    }
+}
+
+impl Default for ScratchPool {
+    fn default() -> Self {
+        Self::new(Config::new())
+    }
+}
+
+impl Drop for ScratchPool {
+    fn drop(&mut self) {
+        self.regions().iter().for_each(Region::close);
+    }
+}
+
+impl fmt::Debug for ScratchPool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ScratchPool").field("config", &self.config).finish_non_exhaustive()
+    }
+}

@@ -168,9 +168,9 @@ impl Store {
         let earlier = state.contexts.clone();
         state.contexts.push(context);
         drop(state);
-        if earlier.iter().filter(|known| matches!(known.is_alive(), Ok(false))).count() > 0 {
-            self.retire_from(Index::evict_orphans);
-        }
+        // Asking is what marks a context as gone.
+        earlier.iter().for_each(|known| drop(known.is_alive()));
+        self.retire_from(Index::evict_orphans);
     }
 
     /// Room for a table. On a full card, gives up what is unused and tries again.
@@ -235,6 +235,7 @@ impl Store {
     fn retire_from(&self, kill: impl FnOnce(&mut Index) -> Killed) {
         let killed = kill(&mut self.state.lock().index);
         let mut rooms = Vec::new();
+        // Dropped last: their destructors are the caller's code, and may panic or take long.
         let mut sources = Vec::new();
         for entry in killed {
             self.front.unlist(&entry);

@@ -646,8 +646,8 @@ pinlane_status pinlane_scratch_free(void *ptr, struct CUstream_st *stream);
 // Fills `config`, whose sizeof is `size`, with the defaults.
 pinlane_status pinlane_scratch_config_init(pinlane_scratch_config *config, size_t size);
 
-// Gives the process-wide pool its settings, before its first use. PINLANE_SCRATCH_LIMIT and
-// PINLANE_SCRATCH_DEBUG override them.
+// Gives the process-wide pool its settings, before its first use, in place of
+// PINLANE_SCRATCH_LIMIT and PINLANE_SCRATCH_DEBUG.
 pinlane_status pinlane_scratch_configure(const pinlane_scratch_config *config);
 
 // An empty pool. A NULL `config` means the defaults. Does not start CUDA.

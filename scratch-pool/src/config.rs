@@ -30,13 +30,13 @@ impl Config {
     }
 
     /// Sets [`limit_bytes`](#structfield.limit_bytes).
-    pub fn limit_bytes(self, bytes: usize) -> Self {
-        Self { limit_bytes: Some(bytes), ..self }
+    pub fn limit_bytes(self, bytes: impl Into<Option<usize>>) -> Self {
+        Self { limit_bytes: bytes.into(), ..self }
     }
 
     /// Sets [`limit_buffers`](#structfield.limit_buffers).
-    pub fn limit_buffers(self, buffers: usize) -> Self {
-        Self { limit_buffers: Some(buffers), ..self }
+    pub fn limit_buffers(self, buffers: impl Into<Option<usize>>) -> Self {
+        Self { limit_buffers: buffers.into(), ..self }
     }
 
     /// Sets [`debug`](#structfield.debug).
@@ -44,13 +44,9 @@ impl Config {
         Self { debug, ..self }
     }
 
-    /// Lets `PINLANE_SCRATCH_LIMIT` and `PINLANE_SCRATCH_DEBUG` override these settings, as they do
-    /// for the process-wide pool.
-    pub fn with_environment(self) -> Result<Self> {
-        Ok(Self {
-            limit_bytes: env::bytes("PINLANE_SCRATCH_LIMIT")?.or(self.limit_bytes),
-            debug: env::flag("PINLANE_SCRATCH_DEBUG")?.unwrap_or(self.debug),
-            ..self
-        })
+    /// The defaults, changed by `PINLANE_SCRATCH_LIMIT` and `PINLANE_SCRATCH_DEBUG`.
+    pub fn from_env() -> Result<Self> {
+        let debug = env::flag("PINLANE_SCRATCH_DEBUG")?.unwrap_or(false);
+        Ok(Self::new().limit_bytes(env::bytes("PINLANE_SCRATCH_LIMIT")?).debug(debug))
     }
 }

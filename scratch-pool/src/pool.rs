@@ -39,14 +39,13 @@ impl ScratchPool {
     #[inline]
     pub fn global() -> Result<&'static Self> {
         process::refuse_if_forked()?;
-        GLOBAL.get_or_try_init(|| Config::new().with_environment().map(Self::new))
+        GLOBAL.get_or_try_init(|| Config::from_env().map(Self::new))
     }
 
-    /// Gives the process-wide pool its settings, which `PINLANE_SCRATCH_*` variables override.
+    /// Gives the process-wide pool its settings, in place of [`Config::from_env`].
     /// Fails if it is in use already with others.
     pub fn configure_global(config: Config) -> Result<()> {
         process::refuse_if_forked()?;
-        let config = config.with_environment()?;
         if GLOBAL.get_or_init(|| Self::new(config)).config == config {
             return Ok(());
         }

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use pinlane_driver::internal::sync::Mutex;
 use pinlane_driver::internal::sync::atomic::AtomicUsize;
+use pinlane_driver::internal::sync::{Mutex, MutexGuard};
 use pinlane_driver::internal::{Context, StreamId};
 use pinlane_driver::{Error, ErrorKind};
 use rustc_hash::FxHashMap;
@@ -92,6 +92,11 @@ impl Region {
         arenas
     }
 
+    /// Holds [`Region::supplying`] if there is a limit, for moving blocks about.
+    pub fn turn_at_the_limit(&self) -> Option<MutexGuard<'_, ()>> {
+        self.config.limit_bytes.map(|_| self.supplying.lock())
+    }
+
     /// Counts one more buffer as out, unless that would pass the limit.
     #[inline]
     pub fn count_in(&self) -> bool {
@@ -121,7 +126,7 @@ impl Region {
         for arena in self.arenas() {
             let fences = arena.state.with(|state| {
                 state.closed = true;
-                state.waiting.fences(&state.spans, 0)
+                state.waiting.fences()
             });
             arena.drain_after(fences);
         }

@@ -63,6 +63,7 @@ impl Region {
 
     /// Retires unused blocks until `excess` bytes have gone, and counts them off it.
     pub fn trim(self: &Arc<Self>, excess: &mut usize) -> Result<()> {
+        let turn = self.turn_at_the_limit();
         let mut blocks = Vec::new();
         for arena in self.arenas() {
             blocks.extend(arena.state.with(|state| {
@@ -71,6 +72,7 @@ impl Region {
             }));
         }
         let retired = self.retire(blocks);
+        drop(turn);
         allow_a_moment(self.leaving_fences());
         retired.and(self.release_passed())
     }
@@ -78,7 +80,7 @@ impl Region {
     /// Takes back what was freed across streams, as far as its work has ended.
     pub fn collect_waiting(&self) {
         let arenas = self.arenas();
-        let fences = |arena: &Arc<Arena>| arena.state.with(|it| it.waiting.fences(&it.spans, 0));
+        let fences = |arena: &Arc<Arena>| arena.state.with(|it| it.waiting.fences());
         allow_a_moment(arenas.iter().flat_map(fences));
         for arena in arenas {
             arena.collect_waiting();

@@ -127,10 +127,14 @@ impl Spans {
         Some(self.cut(id, take))
     }
 
-    /// Hands out a waiting span as it is.
-    pub fn take_waiting(&mut self, id: SpanId, tag: &Tag) -> u64 {
+    /// Hands out the lower end of a waiting span, and returns the rest, which goes on waiting.
+    pub fn take_waiting(&mut self, id: SpanId, take: Take<'_>) -> (u64, Option<SpanId>) {
+        let rest = self.split(id, take.bytes).inspect(|&rest| {
+            self.by_address.insert(self.spans[rest].address, rest);
+            self.blocks[self.spans[rest].block].busy += 1;
+        });
         self.end_wait(id);
-        self.hand_out(id, tag)
+        (self.hand_out(id, take.tag), rest)
     }
 
     /// The span of the buffer at `address`, if that is out.
@@ -233,18 +237,23 @@ impl Spans {
     /// Hands out the lower end of a merged span.
     fn cut(&mut self, id: SpanId, take: Take<'_>) -> u64 {
         self.merged.remove(&self.key(id));
-        let whole = &self.spans[id];
-        if whole.bytes > take.bytes {
-            let (address, bytes) = (whole.address + take.bytes as u64, whole.bytes - take.bytes);
-            let rest = self.spans.insert(Span { address, bytes, below: Some(id), ..*whole });
-            self.spans[id].bytes = take.bytes;
-            if let Some(above) = self.spans[id].above.replace(rest) {
-                self.spans[above].below = Some(rest);
-            }
+        if let Some(rest) = self.split(id, take.bytes) {
             self.merged.insert(self.key(rest));
         }
         self.by_address.insert(self.spans[id].address, id);
         self.hand_out(id, take.tag)
+    }
+
+    /// Shortens a span to `kept` bytes, and returns what is left over, in the same state.
+    fn split(&mut self, id: SpanId, kept: usize) -> Option<SpanId> {
+        let whole = self.spans.get(id).filter(|whole| whole.bytes > kept)?;
+        let (address, bytes) = (whole.address + kept as u64, whole.bytes - kept);
+        let rest = self.spans.insert(Span { address, bytes, below: Some(id), ..*whole });
+        self.spans[id].bytes = kept;
+        if let Some(above) = self.spans[id].above.replace(rest) {
+            self.spans[above].below = Some(rest);
+        }
+        Some(rest)
     }
 
     fn merge_cached(&mut self) {

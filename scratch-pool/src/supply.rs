@@ -30,6 +30,8 @@ const GROWTH_DIVISOR: usize = 8;
 const MOST_GROWTH: usize = 256 << 20;
 /// Unused blocks that a request has outgrown are kept up to this total.
 const MOST_OUTGROWN: usize = 32 << 20;
+/// Larger blocks are first held against the card's free bytes, so that an absurd size gets our error.
+const HUGE: usize = 1 << 30;
 
 /// One take that missed.
 pub(crate) struct Supply<'a> {
@@ -57,7 +59,7 @@ impl<'a> Supply<'a> {
     }
 
     fn with_room(&self) -> Result<u64> {
-        let _turn = self.region.config.limit_bytes.map(|_| self.region.supplying.lock());
+        let _turn = self.region.turn_at_the_limit();
         let has_lost = self.arena.state.with(|state| state.lost_bytes > 0);
         let mut others = if has_lost { Vec::new() } else { self.region.next_arenas(MOST_VISITS) };
         others.retain(|other| !Arc::ptr_eq(other, self.arena));
@@ -115,12 +117,39 @@ impl<'a> Supply<'a> {
             Err(error) if is_lack_of_room(&error) => error,
             found => return found,
         };
-        let stream_waits = |fence: &Fence| {
-            let ordered = fence.order_before(&self.stream).is_ok();
-            self.region.counters.waits.fetch_add(ordered.into(), Relaxed);
-            ordered
-        };
-        self.take_from_any(&arenas, stream_waits).ok_or(cause)
+        let found = self.take_from_any(&arenas, |fence| self.make_stream_wait(fence));
+        found.or_else(|| arenas.iter().find_map(|other| self.seize(other))).ok_or(cause)
+    }
+
+    fn make_stream_wait(&self, fence: &Fence) -> bool {
+        let ordered = fence.order_before(&self.stream).is_ok();
+        self.region.counters.waits.fetch_add(ordered.into(), Relaxed);
+        ordered
+    }
+
+    /// Takes a span first and waits for its fence second, so that a busy arena, whose fences keep
+    /// changing, has to share too.
+    fn seize(&self, other: &Arena) -> Option<u64> {
+        let (address, source, fence) = other.state.with(|State { spans, waiting, .. }| {
+            let Some(address) = spans.take_any(self.take, |_| true) else {
+                return waiting.take(spans, self.take).map(|it| (it.0, Some(it.1), it.2));
+            };
+            let span = spans.live_at(address)?;
+            Some((address, None, spans.fence_mut(span).clone()))
+        })?;
+        if self.make_stream_wait(&fence) {
+            self.region.counters.hits.fetch_add(1, Relaxed);
+            return Some(address);
+        }
+        other.state.with(|State { spans, waiting, .. }| {
+            let span = spans.live_at(address)?;
+            spans.begin_wait(span);
+            match source {
+                Some(_) => waiting.push(source, fence, span),
+                None => spans.make_idle(span),
+            }
+            None
+        })
     }
 
     fn take_finished_block(&self, other: &Arena) -> Option<u64> {
@@ -145,22 +174,15 @@ impl<'a> Supply<'a> {
         Some(self.arena.adopt(block, self.take))
     }
 
-    /// Takes any memory that fits, behind a fence that `clear` makes safe for this stream. A span
+    /// Takes any idle memory that fits, behind a fence that `clear` makes safe for this stream. A span
     /// whose block is in use stays with its arena, and goes back there when it is freed.
     fn take_from_any(&self, arenas: &[Arc<Arena>], clear: impl Fn(&Fence) -> bool) -> Option<u64> {
-        let Take { bytes, .. } = self.take;
         arenas.iter().find_map(|other| {
-            let fences = other.state.with(|state| {
-                [state.spans.fences_with_room(bytes), state.waiting.fences(&state.spans, bytes)]
-            });
-            fences.iter().flatten().filter(|fence| clear(fence)).find_map(|fence| {
+            let fences = other.state.with(|state| state.spans.fences_with_room(self.take.bytes));
+            fences.iter().filter(|fence| clear(fence)).find_map(|fence| {
+                let span = |state: &mut State| state.spans.take_any(self.take, |it| it.is(fence));
                 let whole = self.take_block(other, |it| self.fits(it) && it.fence.is(fence));
-                whole.or_else(|| {
-                    other.hit(|state| {
-                        let idle = state.spans.take_any(self.take, |its| its.is(fence));
-                        idle.or_else(|| state.waiting.take(&mut state.spans, fence, self.take))
-                    })
-                })
+                whole.or_else(|| other.hit(span))
             })
         })
     }
@@ -218,7 +240,11 @@ impl<'a> Supply<'a> {
         if !self.region.reserve(bytes, ceiling) {
             return Err(Error::new(ErrorKind::Limit, "the limit has been reached"));
         }
-        let memory = DeviceMemory::new(self.region.context, bytes);
+        let memory = if bytes > HUGE && bytes > self.free_on_card() {
+            Err(Error::new(ErrorKind::OutOfMemory, "the card is full"))
+        } else {
+            DeviceMemory::new(self.region.context, bytes)
+        };
         let mut books = self.region.books.lock();
         let memory = memory.inspect_err(|_| books.held_bytes -= bytes)?;
         books.peak_held_bytes = books.peak_held_bytes.max(books.held_bytes);
@@ -229,11 +255,12 @@ impl<'a> Supply<'a> {
     }
 
     fn fences_in_the_way(&self) -> Vec<Fence> {
+        let _turn = self.region.supplying.lock();
         let mut fences = self.region.leaving_fences();
         for arena in self.region.arenas() {
             arena.state.with(|state| {
                 fences.extend(unused_fences(state, |_| true));
-                fences.extend(state.waiting.fences(&state.spans, 0));
+                fences.extend(state.waiting.fences());
             });
         }
         fences

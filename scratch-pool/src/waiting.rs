@@ -32,10 +32,8 @@ impl Waiting {
         self.0.values().filter_map(VecDeque::front).map(|batch| batch.fence.clone()).collect()
     }
 
-    /// The fences that a span of at least `bytes` waits for.
-    pub fn fences(&self, spans: &Spans, bytes: usize) -> Vec<Fence> {
-        let fits = |batch: &&Batch| batch.spans.iter().any(|&id| spans.bytes_of(id) >= bytes);
-        self.0.values().flatten().filter(fits).map(|batch| batch.fence.clone()).collect()
+    pub fn fences(&self) -> Vec<Fence> {
+        self.0.values().flatten().map(|batch| batch.fence.clone()).collect()
     }
 
     /// Ends the waits whose fences are known to have passed or failed. Says whether there were any.
@@ -56,16 +54,24 @@ impl Waiting {
         any
     }
 
-    /// Hands out the smallest span with room that waits for `fence`.
-    pub fn take(&mut self, spans: &mut Spans, fence: &Fence, take: Take<'_>) -> Option<u64> {
-        let batch = self.0.values_mut().flatten().find(|batch| batch.fence.is(fence))?;
-        let sizes = batch.spans.iter().map(|&id| spans.bytes_of(id)).enumerate();
-        let (index, _) = sizes.filter(|span| span.1 >= take.bytes).min_by_key(|span| span.1)?;
-        let id = batch.spans.swap_remove(index);
-        self.0.retain(|_, queue| {
-            queue.retain(|batch| !batch.spans.is_empty());
-            !queue.is_empty()
+    /// Hands out the smallest span with room that no graph holds, with its stream and its fence.
+    pub fn take(&mut self, spans: &mut Spans, take: Take<'_>) -> Option<(u64, StreamId, Fence)> {
+        let queues = self.0.iter().filter_map(|(source, queue)| Some(((*source)?, queue)));
+        let places = queues.flat_map(|(source, queue)| {
+            let batches = queue.iter().enumerate();
+            batches
+                .flat_map(move |(nth, batch)| batch.spans.iter().map(move |&id| (id, source, nth)))
         });
-        Some(spans.take_waiting(id, take.tag))
+        let roomy = places.filter(|&(id, ..)| spans.bytes_of(id) >= take.bytes);
+        let (id, source, nth) = roomy.min_by_key(|&(id, ..)| spans.bytes_of(id))?;
+
+        let queue = self.0.get_mut(&Some(source))?;
+        let (address, rest) = spans.take_waiting(id, take);
+        let fence = queue[nth].fence.clone();
+        queue[nth].spans.retain(|other| *other != id);
+        queue[nth].spans.extend(rest);
+        queue.retain(|batch| !batch.spans.is_empty());
+        self.0.retain(|_, queue| !queue.is_empty());
+        Some((address, source, fence))
     }
 }

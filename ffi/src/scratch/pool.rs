@@ -44,10 +44,8 @@ unsafe fn read_config(config: *const pinlane_scratch_config) -> Result<Config> {
         return Err(Error::invalid_argument(message));
     }
     let limit = |value| (value != usize::MAX).then_some(value);
-    let mut config = Config::new().debug(given.debug == 1);
-    config.limit_bytes = limit(given.limit_bytes);
-    config.limit_buffers = limit(given.limit_buffers);
-    Ok(config)
+    let config = Config::new().debug(given.debug == 1).limit_bytes(limit(given.limit_bytes));
+    Ok(config.limit_buffers(limit(given.limit_buffers)))
 }
 
 /// A pool argument.
@@ -73,8 +71,8 @@ pub unsafe extern "C" fn pinlane_scratch_config_init(
     barrier(|| unsafe { growable::init(config, size, "config") })
 }
 
-/// Gives the process-wide pool its settings, before its first use. PINLANE_SCRATCH_LIMIT and
-/// PINLANE_SCRATCH_DEBUG override them.
+/// Gives the process-wide pool its settings, before its first use, in place of
+/// PINLANE_SCRATCH_LIMIT and PINLANE_SCRATCH_DEBUG.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pinlane_scratch_configure(
     config: *const pinlane_scratch_config,

@@ -95,7 +95,17 @@ impl RawStream<'_> {
     #[inline]
     pub(crate) fn call(self, call: impl FnOnce(&Api) -> Status) -> Result<Status> {
         let api = api()?;
-        let _entered = if self.is_default() { self.enter_if_needed(api)? } else { None };
+        if self.is_default() { self.call_in_context(api, call) } else { Ok(call(api)) }
+    }
+
+    /// Kept apart, so that the guard costs other streams' calls nothing.
+    #[inline(never)]
+    fn call_in_context(
+        self,
+        api: &'static Api,
+        call: impl FnOnce(&Api) -> Status,
+    ) -> Result<Status> {
+        let _entered = self.enter_if_needed(api)?;
         Ok(call(api))
     }
 

@@ -8,16 +8,19 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use pinlane_driver::internal::sync::{Mutex, OwnerLock};
-use pinlane_driver::internal::{Attachment, Progress, StreamId};
+use pinlane_driver::internal::{Attachment, Context, Progress, StreamId};
 use pinlane_driver::{Fence, RawStream, Result};
 
+use crate::block::Block;
 use crate::directory;
 use crate::region::Region;
-use crate::spans::{Block, SpanId, Spans, Take};
+use crate::spans::{SpanId, Spans, Take};
 use crate::waiting::Waiting;
 
 pub(crate) struct Arena {
     pub region: Arc<Region>,
+    /// The region's, one step nearer to the warm path.
+    pub context: &'static Context,
     /// `None` for the arena of capturing streams, whose ids cannot be asked. No free counts as being
     /// on its stream, so no work at all uses its idle spans.
     pub stream: Option<StreamId>,
@@ -64,13 +67,13 @@ impl Arena {
     pub fn new(region: Arc<Region>, stream: Option<StreamId>) -> Self {
         let (recording, seems_attached, hits) = Default::default();
         let state = OwnerLock::new(State::default());
-        Self { region, stream, state, recording, seems_attached, hits }
+        Self { context: region.context, region, stream, state, recording, seems_attached, hits }
     }
 
     /// The warm take, if `stream` is this arena's and attached.
     #[inline]
     pub fn take_if_attached(&self, stream: RawStream<'_>, take: Take<'_>) -> Option<u64> {
-        if !self.seems_attached.load(Relaxed) || !self.region.context.is_alive().ok()? {
+        if !self.seems_attached.load(Relaxed) || !self.context.is_alive().ok()? {
             return None;
         }
         self.region.count_in().then_some(())?;
@@ -91,8 +94,7 @@ impl Arena {
         self.state.with(|state| {
             let span = state.spans.live_at(address).filter(|_| state.is_attached_as(stream))?;
             state.cover(span)?;
-            state.spans.begin_wait(span);
-            state.spans.make_idle(span);
+            state.spans.free(span);
             Some(())
         })?;
         self.region.count_out();
@@ -135,7 +137,7 @@ impl Arena {
                 return Ok(());
             }
         }
-        let mut fence = Fence::recorded_in(stream, self.region.context)?;
+        let mut fence = Fence::recorded_in(stream, self.context)?;
         self.state.with(|state| {
             std::mem::swap(state.spans.fence_mut(span), &mut fence);
             state.spans.make_idle(span);

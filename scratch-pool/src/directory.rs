@@ -21,7 +21,7 @@ pub(crate) fn remove(memory: &DeviceMemory) {
     // Memory that went with its context may have passed its address on to a newer block.
     let is_listed = blocks
         .get(&memory.address())
-        .is_some_and(|(_, owner)| owner.region.context.id() == memory.context().id());
+        .is_some_and(|(_, owner)| owner.context.id() == memory.context().id());
     let _dropped_outside_the_lock = is_listed.then(|| blocks.remove(&memory.address()));
     drop(blocks);
 }

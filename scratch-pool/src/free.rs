@@ -51,7 +51,7 @@ pub(crate) fn free_with_fence(address: u64, stream: Option<RawStream<'_>>) -> Re
              work ends: {cause}"
         ))
     })?;
-    if closed || arena.region.context.is_known_gone() {
+    if closed || arena.context.is_known_gone() {
         arena.drain_after(waits_for);
     }
     Ok(())
@@ -86,7 +86,7 @@ fn claim(address: u64) -> Result<(Arc<Arena>, SpanId)> {
 
 /// Makes a claimed span idle, or queues it behind a fence and returns that.
 fn fence(arena: &Arena, span: SpanId, stream: Option<RawStream<'_>>) -> Result<Option<Fence>> {
-    let home = arena.region.context;
+    let home = arena.context;
     let is_alive = home.is_alive()?;
     let Some(stream) = stream.filter(|_| is_alive) else {
         arena.state.with(|state| state.spans.make_idle(span));

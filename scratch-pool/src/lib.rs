@@ -37,6 +37,7 @@
 //! | `directory`, `thread_cache` | from an address or a stream to its arena |
 
 mod arena;
+mod block;
 mod buffer;
 mod config;
 #[cfg(feature = "cudarc")]

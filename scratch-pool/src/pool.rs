@@ -105,7 +105,7 @@ impl ScratchPool {
     ) -> Result<(u64, &'static Context)> {
         process::refuse_if_forked()?;
         let warm = thread_cache::with_arena_of(self.number, stream, |arena| {
-            Some((arena.take_if_attached(stream, take)?, arena.region.context))
+            Some((arena.take_if_attached(stream, take)?, arena.context))
         });
         warm.map_or_else(|| self.take_by_id(stream, take), Ok)
     }

@@ -11,8 +11,8 @@ use pinlane_driver::{Error, ErrorKind};
 use rustc_hash::FxHashMap;
 
 use crate::arena::Arena;
+use crate::block::Block;
 use crate::holder::{self, Tally};
-use crate::spans::Block;
 use crate::{Config, Stats};
 
 pub(crate) struct Region {

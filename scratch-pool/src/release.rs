@@ -8,9 +8,9 @@ use pinlane_driver::internal::{Progress, janitor};
 use pinlane_driver::{Fence, Result};
 
 use crate::arena::{Arena, advance};
+use crate::block::Block;
 use crate::directory;
 use crate::region::Region;
-use crate::spans::Block;
 
 /// A fence that has just been recorded takes a moment to pass, even on an idle stream.
 const GRACE: Duration = Duration::from_millis(2);

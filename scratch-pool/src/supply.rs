@@ -19,9 +19,10 @@ use pinlane_driver::{Error, ErrorKind, Fence, RawStream, Result};
 use pinlane_units::Bytes;
 
 use crate::arena::{Arena, State, advance};
+use crate::block::{Block, Tier};
 use crate::region::Region;
 use crate::release::{count_off, wait_for_any, worth_waiting_for};
-use crate::spans::{Block, Take, Tier};
+use crate::spans::Take;
 
 /// How many arenas an ordinary miss looks at, so that its cost does not grow with the streams.
 const MOST_VISITS: usize = 32;

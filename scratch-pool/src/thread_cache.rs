@@ -50,7 +50,7 @@ pub(crate) fn with_owner_of<R>(
     with(|guesses| {
         let owner = guesses.pages.get(&(address >> PAGE_SHIFT))?;
         // Its addresses may have been given out again.
-        (!owner.region.context.is_known_gone()).then(|| visit(owner))?
+        (!owner.context.is_known_gone()).then(|| visit(owner))?
     })
 }
 

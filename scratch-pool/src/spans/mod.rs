@@ -1,50 +1,26 @@
-//! Cuts blocks into spans and merges them again: best fit, behind a cache of exact sizes.
+//! Cuts blocks into spans and merges them again: a close fit, behind a cache of exact sizes.
 //!
 //! A freed span first goes whole on a stack for its size, where the next take of that size finds it.
 //! Spans are merged only when a take finds no room, or too many sizes have gathered.
 
-use std::collections::BTreeSet;
+mod bins;
+mod blocks;
+
 use std::mem;
 
-use pinlane_driver::internal::DeviceMemory;
 use pinlane_driver::{ErrorKind, Fence};
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
-use crate::Stats;
-use crate::holder::{Tag, Tally};
+use self::bins::Bins;
+use crate::block::{Block, Tier};
+use crate::holder::Tag;
 
 /// More sizes than this are not a program's few favourites.
 const MOST_CACHED_SIZES: usize = 128;
 
 pub(crate) type SpanId = usize;
 pub(crate) type BlockId = usize;
-
-/// While there is room a block serves one tier, so that a small buffer does not tie a huge block down.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Tier {
-    Small,
-    Medium,
-    Large,
-}
-
-impl Tier {
-    pub fn of(bytes: usize) -> Self {
-        match bytes.div_ceil(1 << 20) {
-            ..=1 => Self::Small,
-            2..=32 => Self::Medium,
-            _ => Self::Large,
-        }
-    }
-}
-
-/// One allocation from the driver.
-pub(crate) struct Block {
-    pub memory: DeviceMemory,
-    pub tier: Tier,
-    /// Covers the work on every idle span. Only other streams and the card need wait for it.
-    pub fence: Fence,
-}
 
 /// A request for one buffer.
 #[derive(Clone, Copy)]
@@ -75,7 +51,11 @@ struct Span {
 #[derive(Clone, Copy, PartialEq)]
 enum State {
     Merged,
-    Cached { next: Option<SpanId> },
+    /// Idle, and known only as the latest span.
+    JustFreed,
+    Cached {
+        next: Option<SpanId>,
+    },
     Live,
     Waiting,
     SetAside,
@@ -89,7 +69,10 @@ pub(crate) struct Spans {
     by_address: FxHashMap<u64, SpanId>,
     /// The top of each size's stack.
     cached: FxHashMap<usize, Option<SpanId>>,
-    merged: BTreeSet<(Tier, usize, SpanId)>,
+    /// The latest span to be handed out or freed, which spares short-lived buffers both maps. If it is
+    /// idle, it has yet to go on its stack.
+    latest: Option<SpanId>,
+    merged: Bins,
     live_buffers: usize,
     live_bytes: usize,
     waiting_bytes: usize,
@@ -101,6 +84,17 @@ impl Spans {
     /// Hands out an idle span from the request's own tier.
     #[inline]
     pub fn take(&mut self, take: Take<'_>) -> Option<u64> {
+        if let Some(id) = self.latest
+            && let span = &self.spans[id]
+            && (span.state == State::JustFreed && span.bytes == take.bytes)
+        {
+            return Some(self.hand_out(id, take.tag));
+        }
+        self.take_cached(take)
+    }
+
+    fn take_cached(&mut self, take: Take<'_>) -> Option<u64> {
+        self.stack_latest();
         if let Some(top) = self.cached.get_mut(&take.bytes)
             && let Some(id) = *top
             && let State::Cached { next } = self.spans[id].state
@@ -108,14 +102,14 @@ impl Spans {
             *top = next;
             return Some(self.hand_out(id, take.tag));
         }
-        self.take_best_fit(take)
+        self.take_close_fit(take)
     }
 
-    fn take_best_fit(&mut self, take: Take<'_>) -> Option<u64> {
-        let best_fit = |this: &Self| this.fitting(Tier::of(take.bytes), take.bytes).next();
-        let id = best_fit(self).or_else(|| {
+    fn take_close_fit(&mut self, take: Take<'_>) -> Option<u64> {
+        let close_fit = |this: &Self| this.merged.fitting(Tier::of(take.bytes), take.bytes).next();
+        let id = close_fit(self).or_else(|| {
             self.merge_cached();
-            best_fit(self)
+            close_fit(self)
         })?;
         Some(self.cut(id, take))
     }
@@ -140,7 +134,10 @@ impl Spans {
     /// The span of the buffer at `address`, if that is out.
     #[inline]
     pub fn live_at(&self, address: u64) -> Option<SpanId> {
-        self.by_address.get(&address).copied().filter(|&id| self.spans[id].state == State::Live)
+        let latest = self.latest.filter(|&id| self.spans[id].address == address);
+        latest
+            .or_else(|| self.by_address.get(&address).copied())
+            .filter(|&id| self.spans[id].state == State::Live)
     }
 
     /// What is wrong with freeing `address`, at which no buffer is out.
@@ -157,6 +154,17 @@ impl Spans {
         }
     }
 
+    /// Ends a buffer and makes its span idle.
+    #[inline(always)]
+    pub fn free(&mut self, id: SpanId) {
+        self.make_latest(id);
+        let span = &mut self.spans[id];
+        span.state = State::JustFreed;
+        self.blocks[span.block].busy -= 1;
+        self.live_buffers -= 1;
+        self.live_bytes -= span.bytes;
+    }
+
     /// Ends a buffer. Its span waits until [`Spans::make_idle`] or [`Spans::set_aside`].
     #[inline]
     pub fn begin_wait(&mut self, id: SpanId) {
@@ -170,6 +178,27 @@ impl Spans {
     #[inline]
     pub fn make_idle(&mut self, id: SpanId) {
         self.end_wait(id);
+        self.stack(id);
+    }
+
+    #[inline(always)]
+    fn make_latest(&mut self, id: SpanId) {
+        if self.latest != Some(id) {
+            self.stack_latest();
+            self.latest = Some(id);
+        }
+    }
+
+    /// Leaves no span as the latest.
+    #[inline]
+    fn stack_latest(&mut self) {
+        if let Some(id) = self.latest.take().filter(|&id| self.spans[id].state == State::JustFreed)
+        {
+            self.stack(id);
+        }
+    }
+
+    fn stack(&mut self, id: SpanId) {
         if self.cached.len() >= MOST_CACHED_SIZES {
             self.merge_cached();
         }
@@ -205,40 +234,35 @@ impl Spans {
         self.blocks[span.block].busy -= 1;
     }
 
-    #[inline]
+    #[inline(always)]
     fn hand_out(&mut self, id: SpanId, tag: &Tag) -> u64 {
         let span = &mut self.spans[id];
         (span.state, span.tag) = (State::Live, *tag);
         self.blocks[span.block].busy += 1;
         self.live_buffers += 1;
         self.live_bytes += span.bytes;
-        span.address
+        let address = span.address;
+        self.make_latest(id);
+        address
     }
 }
 
 /// Cutting and merging.
 impl Spans {
-    /// Merged spans with room for `bytes`, smallest first.
-    fn fitting(&self, tier: Tier, bytes: usize) -> impl Iterator<Item = SpanId> {
-        let larger = self.merged.range((tier, bytes, 0)..);
-        larger.take_while(move |key| key.0 == tier).map(|key| key.2)
-    }
-
     fn fitting_in_any_tier(&self, bytes: usize) -> impl Iterator<Item = SpanId> {
-        let tiers = [Tier::Small, Tier::Medium, Tier::Large];
-        tiers.into_iter().flat_map(move |tier| self.fitting(tier, bytes))
+        Tier::ALL.into_iter().flat_map(move |tier| self.merged.fitting(tier, bytes))
     }
 
-    fn key(&self, id: SpanId) -> (Tier, usize, SpanId) {
+    fn list_as_merged(&mut self, id: SpanId) {
         let span = &self.spans[id];
-        (self.blocks[span.block].block.tier, span.bytes, id)
+        self.merged.insert(id, self.blocks[span.block].block.tier, span.bytes);
     }
 
     /// Hands out the lower end of a merged span.
     fn cut(&mut self, id: SpanId, take: Take<'_>) -> u64 {
-        self.merged.remove(&self.key(id));
+        self.merged.remove(id);
         if let Some(rest) = self.split(id, take.bytes) {
-            self.merged.insert(self.key(rest));
+            self.list_as_merged(rest);
         }
         self.by_address.insert(self.spans[id].address, id);
         self.hand_out(id, take.tag)
@@ -257,6 +281,7 @@ impl Spans {
     }
 
     fn merge_cached(&mut self) {
+        self.stack_latest();
         let mut cached = mem::take(&mut self.cached);
         for (_, mut top) in cached.drain() {
             while let Some(id) = top
@@ -276,15 +301,15 @@ impl Spans {
         let [below, above] =
             [below, above].map(|side| side.filter(|&id| self.spans[id].state == State::Merged));
         if let Some(above) = above {
-            self.merged.remove(&self.key(above));
+            self.merged.remove(above);
             self.absorb(id, above);
         }
         if let Some(below) = below {
-            self.merged.remove(&self.key(below));
+            self.merged.remove(below);
             self.absorb(below, id);
             id = below;
         }
-        self.merged.insert(self.key(id));
+        self.list_as_merged(id);
     }
 
     fn absorb(&mut self, lower: SpanId, upper: SpanId) {
@@ -293,78 +318,6 @@ impl Spans {
         self.spans[lower].above = above;
         if let Some(above) = above {
             self.spans[above].below = Some(lower);
-        }
-    }
-}
-
-/// Whole blocks, and figures.
-impl Spans {
-    /// Adds a block and hands out its start, in one step so that no other thread gets in between.
-    pub fn add_block(&mut self, block: Block, take: Take<'_>) -> u64 {
-        let first = self.spans.insert(Span {
-            address: block.memory.address(),
-            bytes: block.memory.bytes(),
-            block: self.blocks.vacant_key(),
-            state: State::Merged,
-            below: None,
-            above: None,
-            tag: Tag::Unnamed,
-        });
-        self.blocks.insert(Placed { block, first, busy: 0 });
-        self.cut(first, take)
-    }
-
-    /// The blocks whose spans are all idle.
-    pub fn unused_blocks(&self) -> impl Iterator<Item = (BlockId, &Block)> {
-        let unused = self.blocks.iter().filter(|(_, placed)| placed.busy == 0);
-        unused.map(|(id, placed)| (id, &placed.block))
-    }
-
-    /// Removes the unused blocks that `wanted` picks. It sees the largest first.
-    pub fn remove_unused(&mut self, mut wanted: impl FnMut(&Block) -> bool) -> Vec<Block> {
-        let mut unused: Vec<_> = self.unused_blocks().collect();
-        unused.sort_by_key(|(_, block)| std::cmp::Reverse(block.memory.bytes()));
-        let picked = unused.into_iter().filter(|(_, block)| wanted(block));
-        let picked: Vec<_> = picked.map(|(id, _)| id).collect();
-        picked.into_iter().map(|id| self.remove_block(id)).collect()
-    }
-
-    /// Removes an unused block.
-    pub fn remove_block(&mut self, id: BlockId) -> Block {
-        self.merge_cached();
-        let first = self.blocks[id].first;
-        self.merged.remove(&self.key(first));
-        self.spans.remove(first);
-        self.blocks.remove(id).block
-    }
-
-    /// The fences of the blocks that have room for `bytes`.
-    pub fn fences_with_room(&mut self, bytes: usize) -> Vec<Fence> {
-        self.merge_cached();
-        let mut roomy: Vec<_> = self.fitting_in_any_tier(bytes).collect();
-        roomy.sort_by_key(|&id| self.spans[id].block);
-        roomy.dedup_by_key(|id| self.spans[*id].block);
-        roomy.into_iter().map(|id| self.fence_of(id).clone()).collect()
-    }
-
-    /// The size of the blocks that `counts` picks.
-    pub fn held_bytes(&self, counts: impl Fn(&Block) -> bool) -> usize {
-        let blocks = self.blocks.iter().map(|(_, placed)| &placed.block);
-        blocks.filter(|block| counts(block)).map(|block| block.memory.bytes()).sum()
-    }
-
-    pub fn add_to(&self, stats: &mut Stats) {
-        let busy = self.live_bytes + self.waiting_bytes + self.set_aside_bytes;
-        stats.live_buffers += self.live_buffers;
-        stats.live_bytes += self.live_bytes;
-        stats.waiting_bytes += self.waiting_bytes;
-        stats.set_aside_bytes += self.set_aside_bytes;
-        stats.idle_bytes += self.held_bytes(|_| true) - busy;
-    }
-
-    pub fn tally(&self, tally: &mut Tally) {
-        for (_, span) in self.spans.iter().filter(|(_, span)| span.state == State::Live) {
-            tally.add(&span.tag, span.bytes);
         }
     }
 }

@@ -1,0 +1,32 @@
+//! What the pool takes from the driver.
+
+use pinlane_driver::Fence;
+use pinlane_driver::internal::DeviceMemory;
+
+/// While there is room a block serves one tier, so that a small buffer does not tie a huge block down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Tier {
+    Small,
+    Medium,
+    Large,
+}
+
+impl Tier {
+    pub const ALL: [Self; 3] = [Self::Small, Self::Medium, Self::Large];
+
+    pub fn of(bytes: usize) -> Self {
+        match bytes.div_ceil(1 << 20) {
+            ..=1 => Self::Small,
+            2..=32 => Self::Medium,
+            _ => Self::Large,
+        }
+    }
+}
+
+/// One allocation from the driver.
+pub(crate) struct Block {
+    pub memory: DeviceMemory,
+    pub tier: Tier,
+    /// Covers the work on every idle span. Only other streams and the card need wait for it.
+    pub fence: Fence,
+}

@@ -1,0 +1,169 @@
+//! What the pool knows about each block, and how to find that from an address without a lock.
+//!
+//! These records are recycled but never freed, so a stray or stale pointer can be looked up safely
+//! at any time. Their fields are atomic only to allow that: whoever holds a block owns its record.
+
+use std::collections::BTreeMap;
+use std::ptr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicUsize};
+
+use once_cell::race::OnceBox;
+use parking_lot::Mutex;
+use pinlane_driver::internal::{Context, HOST_ALIGNMENT};
+
+use crate::pool::Shared;
+use crate::size_class::{Class, Layout};
+
+/// One block. It fills a cache line, since its neighbours may be in other threads' hands.
+#[derive(Debug, Default)]
+#[repr(align(64))]
+pub(crate) struct Block {
+    address: AtomicUsize,
+    bytes: AtomicUsize,
+    /// The size of the buffer that a caller holds, or 0 while the pool has the block.
+    asked: AtomicUsize,
+    pool: AtomicPtr<Shared>,
+    context: AtomicPtr<Context>,
+    class: AtomicU8,
+    pub pageable: Flag,
+    /// The pool has fences on file for it.
+    pub marked: Flag,
+    pub poisoned: Flag,
+}
+
+pub(crate) type BlockRef = &'static Block;
+
+#[derive(Debug, Default)]
+pub(crate) struct Flag(AtomicBool);
+
+impl Flag {
+    #[inline]
+    pub fn get(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+
+    pub fn set(&self, value: bool) {
+        self.0.store(value, Relaxed);
+    }
+}
+
+impl Block {
+    /// The block that holds `address`, if any pool has one.
+    #[inline]
+    pub fn at(address: usize) -> Option<BlockRef> {
+        let entry = &ROOT.get(address / LEAF_SPAN)?.get()?[address % LEAF_SPAN / HOST_ALIGNMENT];
+        // SAFETY: an entry is null or points to leaked records.
+        let records = unsafe { entry.load(Acquire).as_ref() }?;
+        let offset = address.wrapping_sub(records.start.load(Relaxed));
+        let block = records.blocks.get(offset >> records.shift.load(Relaxed))?;
+        (address.wrapping_sub(block.address()) < block.bytes()).then_some(block)
+    }
+
+    #[inline]
+    pub fn address(&self) -> usize {
+        self.address.load(Relaxed)
+    }
+
+    /// The start of its region: no region with several blocks is longer than its alignment.
+    pub fn region(&self) -> usize {
+        self.address() & !(HOST_ALIGNMENT - 1)
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.bytes.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn class(&self) -> Class {
+        Class(self.class.load(Relaxed))
+    }
+
+    #[inline]
+    pub fn asked(&self) -> usize {
+        self.asked.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn set_asked(&self, bytes: usize) {
+        self.asked.store(bytes, Relaxed);
+    }
+
+    /// Its pool, which the region keeps alive for as long as someone holds the block.
+    #[inline]
+    pub fn pool(&self) -> *const Shared {
+        self.pool.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn context(&self) -> &'static Context {
+        // SAFETY: `Records::publish` stored a static reference before the block could be found.
+        unsafe { &*self.context.load(Relaxed) }
+    }
+}
+
+/// The blocks of one region.
+#[derive(Debug)]
+pub(crate) struct Records {
+    start: AtomicUsize,
+    shift: AtomicU32,
+    pub blocks: Box<[Block]>,
+}
+
+/// A two-level table from each aligned stretch of a 48-bit address space to its region.
+static ROOT: [OnceBox<Leaf>; (1 << 48) / LEAF_SPAN] =
+    [const { OnceBox::new() }; (1 << 48) / LEAF_SPAN];
+type Leaf = [AtomicPtr<Records>; LEAF_SPAN / HOST_ALIGNMENT];
+const LEAF_SPAN: usize = 1 << 33;
+
+/// Unused records, by their number of blocks.
+static SPARE: Mutex<BTreeMap<usize, Vec<&'static Records>>> = Mutex::new(BTreeMap::new());
+
+impl Records {
+    /// Describes a new region and makes it findable; `None` if it lies beyond the table.
+    pub fn publish(
+        start: usize,
+        layout: Layout,
+        pool: *const Shared,
+        context: &'static Context,
+        pageable: bool,
+    ) -> Option<&'static Self> {
+        ROOT.get((start + layout.bytes) / LEAF_SPAN)?;
+        let spare = SPARE.lock().get_mut(&layout.blocks()).and_then(Vec::pop);
+        let records = spare.unwrap_or_else(|| {
+            let blocks = (0..layout.blocks()).map(|_| Block::default()).collect();
+            Box::leak(Box::new(Self { start: 0.into(), shift: 0.into(), blocks }))
+        });
+        records.start.store(start, Relaxed);
+        records.shift.store(layout.block_bytes.next_power_of_two().ilog2(), Relaxed);
+        for (index, block) in records.blocks.iter().enumerate() {
+            block.address.store(start + index * layout.block_bytes, Relaxed);
+            block.bytes.store(layout.block_bytes, Relaxed);
+            block.pool.store(pool.cast_mut(), Relaxed);
+            block.context.store(ptr::from_ref(context).cast_mut(), Relaxed);
+            block.class.store(layout.class.0, Relaxed);
+            block.pageable.set(pageable);
+            block.poisoned.set(false);
+        }
+        records.point_entries_at(records);
+        Some(records)
+    }
+
+    /// Makes the region unfindable. Call it before its addresses can be mapped again.
+    pub fn withdraw(&'static self) {
+        self.point_entries_at(ptr::null());
+        SPARE.lock().entry(self.blocks.len()).or_default().push(self);
+    }
+
+    fn point_entries_at(&self, records: *const Self) {
+        let start = self.start.load(Relaxed);
+        let end = start + self.blocks.len() * self.blocks[0].bytes();
+        for address in (start..end).step_by(HOST_ALIGNMENT) {
+            let leaf = ROOT[address / LEAF_SPAN].get_or_init(|| {
+                Box::new([const { AtomicPtr::new(ptr::null_mut()) }; LEAF_SPAN / HOST_ALIGNMENT])
+            });
+            leaf[address % LEAF_SPAN / HOST_ALIGNMENT].store(records.cast_mut(), Release);
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! Copies between a card and any host memory.
+
+mod staged;
+
+use once_cell::sync::OnceCell;
+use pinlane_driver::internal::pinned_range_at;
+use pinlane_driver::{Card, Error, ErrorKind, Fence, RawStream, Result};
+
+use crate::PinnedPool;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Direction {
+    Up,
+    Down,
+}
+
+/// One copy. Whoever makes it vouches for both ranges.
+#[derive(Clone, Copy)]
+pub(crate) struct Transfer {
+    pub direction: Direction,
+    pub host: usize,
+    pub device: u64,
+    pub bytes: usize,
+}
+
+impl Transfer {
+    fn part(self, offset: usize, most: usize) -> Self {
+        let (host, device) = (self.host + offset, self.device + offset as u64);
+        Self { host, device, bytes: most.min(self.bytes - offset), ..self }
+    }
+
+    /// Gives the whole to the driver.
+    unsafe fn queue(self, stream: RawStream<'_>) -> Result<()> {
+        // SAFETY: the caller vouches for the ranges.
+        unsafe {
+            match self.direction {
+                Direction::Up => {
+                    stream.copy_to_device(self.device, self.host as *const u8, self.bytes)
+                }
+                Direction::Down => {
+                    stream.copy_to_host(self.host as *mut u8, self.device, self.bytes)
+                }
+            }
+        }
+    }
+
+    /// Copies, and returns when the host memory is the caller's again.
+    ///
+    /// # Safety
+    ///
+    /// Both ranges must be valid, and the host's not touched by anyone else, until this returns.
+    /// The device's must stay valid until the stream has got past the copy.
+    pub unsafe fn run(self, pool: &PinnedPool, stream: RawStream<'_>) -> Result<()> {
+        if self.bytes > 0 && stream.is_capturing()? {
+            return Err(capturing());
+        }
+        let mut in_flight = false;
+        // SAFETY: the caller's promises; what is still in flight is waited for, even on failure.
+        let queued = unsafe { self.queue_parts(pool, stream, &mut in_flight) };
+        queued.and(if in_flight { wait(stream) } else { Ok(()) })
+    }
+
+    /// Copies, and returns a fence that passes when the host memory is the caller's again.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Transfer::run`], but until the fence has passed.
+    pub unsafe fn start(self, pool: &PinnedPool, stream: RawStream<'_>) -> Result<Fence> {
+        let mut in_flight = false;
+        // SAFETY: the caller's promises; without a fence to give, this waits.
+        let queued = unsafe { self.queue_parts(pool, stream, &mut in_flight) };
+        let fence = queued
+            .and_then(|()| if in_flight { Fence::after(&stream) } else { Ok(Fence::passed()) });
+        if fence.is_err() && in_flight && !stream.is_capturing().unwrap_or(false) {
+            wait(stream)?;
+        }
+        fence
+    }
+
+    /// Sets `in_flight` if the card may touch the host memory after this returns.
+    unsafe fn queue_parts(
+        self,
+        pool: &PinnedPool,
+        stream: RawStream<'_>,
+        in_flight: &mut bool,
+    ) -> Result<()> {
+        let mut rest = self;
+        // The driver refuses a copy that runs out of a pinned range, so each is a part.
+        while rest.bytes > 0 {
+            let Some(pinned) = pinned_range_at(rest.host)? else {
+                // SAFETY: the caller's promises.
+                return unsafe { rest.queue_pageable(pool, stream, in_flight) };
+            };
+            if pinned.read_only && self.direction == Direction::Down {
+                let message = format!(
+                    "cannot download to {:#x}: it is registered read-only, and can only be a source",
+                    rest.host
+                );
+                return Err(Error::new(ErrorKind::InvalidArgument, message));
+            }
+            let part = rest.part(0, pinned.range.end - rest.host);
+            // SAFETY: the caller's promises.
+            unsafe { part.queue(stream) }?;
+            *in_flight = true;
+            rest = rest.part(part.bytes, usize::MAX);
+        }
+        Ok(())
+    }
+
+    unsafe fn queue_pageable(
+        self,
+        pool: &PinnedPool,
+        stream: RawStream<'_>,
+        in_flight: &mut bool,
+    ) -> Result<()> {
+        if stream.is_capturing()? {
+            return Err(capturing());
+        }
+        // SAFETY: the caller's promises.
+        unsafe {
+            if staged::copy(self, pool, stream)? {
+                return Ok(());
+            }
+            // The driver stages it, and has done with the host memory when it returns.
+            let stages = driver_stages_pageable_memory()?;
+            self.queue(stream).inspect(|()| *in_flight |= !stages)
+        }
+    }
+}
+
+fn driver_stages_pageable_memory() -> Result<bool> {
+    static STAGES: OnceCell<bool> = OnceCell::new();
+    let ask = || Card::all()?.try_fold(true, |all, card| Ok(all && !card.reads_pageable_memory()?));
+    STAGES.get_or_try_init(ask).copied()
+}
+
+/// Returning while a copy runs would be a race, so a failed wait is tried again another way.
+fn wait(stream: RawStream<'_>) -> Result<()> {
+    stream.synchronize().or_else(|_| Fence::after(&stream)?.wait())
+}
+
+fn capturing() -> Error {
+    Error::new(
+        ErrorKind::Capturing,
+        "only an asynchronous copy of pinned memory can be captured in a graph; \
+         pin the memory, or copy outside the capture",
+    )
+}

@@ -1,0 +1,202 @@
+//! Taking a buffer back, behind the fence that its caller names.
+
+use std::sync::Arc;
+
+use pinlane_driver::internal::{Progress, process};
+use pinlane_driver::{Error, ErrorKind, Fence, RawStream, Result};
+
+use super::Shared;
+use super::local::{self, Local};
+use crate::block::{Block, BlockRef};
+use crate::waiting::Line;
+
+/// From this size on a buffer gets an event of its own even on an attached stream. Next to its
+/// copy the event costs nothing, and a late one would also wait for whatever is queued next.
+const OWN_EVENT: usize = 1 << 20;
+
+/// What a freed buffer waits for.
+#[derive(Clone, Copy)]
+pub(crate) enum After<'a> {
+    Nothing,
+    Stream(RawStream<'a>),
+    /// All work so far.
+    Everything,
+    /// The same, but this call must neither block nor record the fence.
+    EverythingLater,
+}
+
+/// The block of the buffer that starts at `address`.
+#[inline]
+pub(crate) fn live_block(address: usize) -> Result<BlockRef> {
+    let block = Block::at(address).filter(|block| block.address() == address && block.asked() != 0);
+    block.ok_or_else(|| not_a_buffer(address))
+}
+
+/// The block of the buffer that holds `address`.
+pub(crate) fn live_block_around(address: usize) -> Result<BlockRef> {
+    Block::at(address).filter(|block| block.asked() != 0).ok_or_else(|| not_a_buffer(address))
+}
+
+#[cold]
+fn not_a_buffer(address: usize) -> Error {
+    let (kind, cause) = match Block::at(address) {
+        None => (ErrorKind::ForeignPointer, "no pinned pool has it, or has it any more".into()),
+        Some(block) if block.asked() == 0 && block.address() == address => {
+            (ErrorKind::DoubleFree, "it has been freed already".into())
+        }
+        Some(block) => {
+            let (start, state) =
+                (block.address(), if block.asked() == 0 { "freed" } else { "live" });
+            let cause =
+                format!("it is {} bytes into the {state} buffer at {start:#x}", address - start);
+            (ErrorKind::ForeignPointer, cause)
+        }
+    };
+    Error::new(kind, format_args!("{address:#x} is not a pinned buffer in use: {cause}"))
+}
+
+/// Frees a buffer. If its fence cannot be made, the block is set aside and the error returned.
+///
+/// # Safety
+///
+/// The buffer must be live and the caller's to free, and `after` and its marks must cover all GPU
+/// work on it.
+#[inline]
+pub(crate) unsafe fn free(block: BlockRef, after: After<'_>) -> Result<()> {
+    if process::is_forked() {
+        return Ok(());
+    }
+    let line = match after {
+        After::Nothing => None,
+        After::Stream(stream) => Some(line_of(stream)),
+        After::Everything | After::EverythingLater => Some(Ok(Line::Everything)),
+    };
+    let warm = !block.marked.get()
+        && local::with_cache(block.pool(), block.context().id(), |cache| match line {
+            None => cache.put_idle(block),
+            Some(Ok(Line::Stream(_))) if block.bytes() >= OWN_EVENT => false,
+            Some(Ok(line)) => cache.put_behind_open_fence(line, block),
+            Some(Err(_)) => false,
+        }) == Some(true);
+    // SAFETY: the caller's promises, and the buffer is still live.
+    if warm { Ok(()) } else { unsafe { free_slowly(block, after, line) } }
+}
+
+#[inline]
+fn line_of(stream: RawStream<'_>) -> Result<Line> {
+    Ok(stream.id()?.map_or(Line::Graphs, Line::Stream))
+}
+
+#[inline(never)]
+unsafe fn free_slowly(block: BlockRef, after: After<'_>, line: Option<Result<Line>>) -> Result<()> {
+    let behind = line.map(|line| match line {
+        Ok(line) => Ok((line, fence_on(line, after, block)?)),
+        // The thread cannot tell which card's default stream is meant, so wait for all of them.
+        Err(error) if error.kind() == ErrorKind::NoContext => {
+            Ok((Line::Everything, fence_on(Line::Everything, after, block)?))
+        }
+        Err(error) => Err(error),
+    });
+    let behind = match behind.transpose() {
+        Ok(Some((line, fence))) if !block.marked.get() => {
+            let mut fence = Some(fence);
+            local::with_cache(block.pool(), block.context().id(), |cache| {
+                fence = fence.take().and_then(|fence| cache.put_behind(line, fence, block).err());
+            });
+            let Some(fence) = fence else { return Ok(()) };
+            Ok(Some((line, fence)))
+        }
+        other => other,
+    };
+    // SAFETY: the buffer is still live.
+    let pool = unsafe { pool_of(block) };
+    match behind {
+        Ok(behind) => pool.put(block, pool.with_marks(block, behind), after),
+        Err(error) => {
+            pool.with_marks(block, None);
+            pool.update(|depot| depot.set_aside(block));
+            let lost = "the buffer is freed, but its memory will not be used again";
+            return Err(error.reworded(format_args!("{error}; {lost}")));
+        }
+    }
+    Ok(())
+}
+
+fn fence_on(line: Line, after: After<'_>, block: BlockRef) -> Result<Fence> {
+    match (line, after) {
+        (Line::Stream(id), After::Stream(stream)) => {
+            let fence = Fence::late_if_attached(stream, id)?;
+            if block.bytes() >= OWN_EVENT {
+                fence.seal();
+            }
+            Ok(fence)
+        }
+        (Line::Graphs, _) => Ok(Fence::after_graphs()),
+        // An old driver has to wait for the cards. That is expected of a free, and not of a take.
+        (_, After::Everything | After::Stream(_)) if Fence::sealing_everything_blocks() => {
+            Fence::after_everything()
+        }
+        _ => Ok(Fence::late_after_everything()),
+    }
+}
+
+/// Makes the buffer, once freed, also wait for `fence`.
+///
+/// # Safety
+///
+/// The buffer must be live until this returns.
+pub(crate) unsafe fn mark(block: BlockRef, fence: Fence) {
+    // SAFETY: the caller's promise.
+    let pool = unsafe { pool_of(block) };
+    // A buffer that lives long must not gather fences without end.
+    let oldest =
+        pool.marks.lock().get(&block.address()).map(|marks| marks[..marks.len().min(2)].to_vec());
+    oldest.iter().flatten().for_each(|fence| _ = fence.poll());
+
+    let mut marks = pool.marks.lock();
+    let marks = marks.entry(block.address()).or_default();
+    marks.retain(|earlier| earlier.known_progress() != Progress::Passed && !earlier.is(&fence));
+    marks.push(fence);
+    block.marked.set(true);
+}
+
+/// # Safety
+///
+/// The buffer must be live.
+unsafe fn pool_of(block: BlockRef) -> Arc<Shared> {
+    // SAFETY: a live buffer's region holds an `Arc` with this address.
+    unsafe {
+        Arc::increment_strong_count(block.pool());
+        Arc::from_raw(block.pool())
+    }
+}
+
+impl Shared {
+    fn put(self: &Arc<Self>, block: BlockRef, mut behind: Option<(Line, Fence)>, after: After<'_>) {
+        let may_fence_everything = matches!(after, After::Everything);
+        // Poison as early as possible, to catch the most.
+        if let Some((line, fence)) = behind.as_ref().filter(|_| self.config().debug) {
+            if may_fence_everything || matches!(line, Line::Stream(_)) {
+                fence.seal();
+            }
+            behind.take_if(|(_, fence)| fence.poll() == Progress::Passed);
+        }
+        let waits = behind.is_some();
+        let local = Local::get(self, block.context());
+        self.update(|depot| local.cache.with(|cache| depot.put(cache, block, behind)));
+        if waits {
+            self.watch_surplus(may_fence_everything);
+        }
+    }
+
+    /// Adds the buffer's marks to what it waits for, and forgets them.
+    fn with_marks(&self, block: BlockRef, behind: Option<(Line, Fence)>) -> Option<(Line, Fence)> {
+        if !block.marked.get() {
+            return behind;
+        }
+        block.marked.set(false);
+        let marks = self.marks.lock().remove(&block.address()).unwrap_or_default();
+        let fences = marks.into_iter().chain(behind.map(|(_, fence)| fence));
+        Some((Line::Alone(block.address()), Fence::all(fences)))
+    }
+}

@@ -1,0 +1,102 @@
+//! Finding the calling thread's cache for a pool and a context.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use pinlane_driver::internal::{Context, ContextId, process, sync};
+
+use super::Shared;
+use crate::depot::SharedCache;
+use crate::thread_cache::ThreadCache;
+
+/// One thread's membership of a pool, for one context.
+pub(super) struct Local {
+    pub pool: Arc<Shared>,
+    pub context: &'static Context,
+    pub cache: SharedCache,
+}
+
+/// What a warm call compares, without following a pointer.
+struct Entry {
+    pool: *const Shared,
+    context: ContextId,
+    cache: SharedCache,
+    local: Rc<Local>,
+}
+
+sync::thread_local! {
+    #[allow(clippy::missing_const_for_thread_local, reason = "loom's macro takes no const block")]
+    static ENTRIES: RefCell<Vec<Entry>> = RefCell::new(Vec::new());
+}
+
+/// Runs `access` on the thread's cache, if it has one.
+#[inline]
+pub(super) fn with_cache<R>(
+    pool: *const Shared,
+    context: ContextId,
+    access: impl FnOnce(&mut ThreadCache) -> R,
+) -> Option<R> {
+    let found = ENTRIES.try_with(|entries| {
+        let entries = entries.try_borrow().ok()?;
+        let entry = entries.iter().find(|entry| entry.pool == pool && entry.context == context)?;
+        Some(entry.cache.with(access))
+    });
+    found.ok()?
+}
+
+/// A live context in which the thread has used `pool`, for a thread that has none current.
+pub(super) fn borrowed_context(pool: *const Shared) -> Option<ContextId> {
+    let found = ENTRIES.try_with(|entries| {
+        let entries = entries.borrow();
+        let mut used = entries.iter().filter(|entry| entry.pool == pool);
+        used.find(|entry| entry.local.context.is_alive().unwrap_or(false))
+            .map(|entry| entry.context)
+    });
+    found.ok()?
+}
+
+impl Local {
+    /// The thread's membership. A thread that is ending gets one that lasts for this call.
+    pub fn get(pool: &Arc<Shared>, context: &'static Context) -> Rc<Self> {
+        let key = (Arc::as_ptr(pool), context.id());
+        let kept = ENTRIES.try_with(|entries| {
+            if let Some(entry) =
+                entries.borrow().iter().find(|entry| (entry.pool, entry.context) == key)
+            {
+                return entry.local.clone();
+            }
+            let local = Self::new(pool, context);
+            let mut list = entries.take();
+            list.retain(|entry| entry.local.is_worth_keeping());
+            list.push(Entry {
+                pool: key.0,
+                context: key.1,
+                cache: local.cache.clone(),
+                local: local.clone(),
+            });
+            entries.replace(list);
+            local
+        });
+        kept.unwrap_or_else(|_| Self::new(pool, context))
+    }
+
+    fn new(pool: &Arc<Shared>, context: &'static Context) -> Rc<Self> {
+        let cache = pool.depot.lock().add_cache(context.id());
+        Rc::new(Self { pool: pool.clone(), context, cache })
+    }
+
+    /// A pool that has been dropped keeps nothing idle, and so has no use for a cache.
+    fn is_worth_keeping(&self) -> bool {
+        self.pool.config().max_idle_bytes > 0 && self.context.is_alive().unwrap_or(true)
+    }
+}
+
+impl Drop for Local {
+    fn drop(&mut self) {
+        // loom ends a model before it drops the main thread's locals.
+        if !process::is_forked() && !cfg!(loom) {
+            self.pool.update(|depot| self.cache.with(|cache| depot.remove_cache(cache)));
+        }
+    }
+}

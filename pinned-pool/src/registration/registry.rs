@@ -1,0 +1,90 @@
+//! The process's registered ranges, counted by reference. The driver is never called to pin or
+//! unpin under the lock: a range is marked busy instead, and only those who want it wait.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use parking_lot::{Condvar, Mutex};
+use pinlane_driver::Result;
+
+use super::{Access, Pinned, check_inside};
+
+/// By start. The ranges are disjoint.
+static RANGES: Mutex<BTreeMap<usize, Entry>> = Mutex::new(BTreeMap::new());
+static SETTLED: Condvar = Condvar::new();
+
+struct Entry {
+    end: usize,
+    /// The registration and the number of its handles; `None` while it is being made or ended.
+    pinned: Option<(Arc<Pinned>, usize)>,
+}
+
+pub(super) enum Claim {
+    /// The range lies inside this registration, which now has one more handle.
+    Shared(Arc<Pinned>),
+    First(Busy),
+}
+
+/// A range that one thread is pinning or unpinning. Dropping this frees the range for others.
+pub(super) struct Busy(usize);
+
+pub(super) fn claim(range: Range<usize>, access: Access) -> Result<Claim> {
+    let mut ranges = RANGES.lock();
+    loop {
+        let last = ranges.range_mut(..range.end).next_back();
+        let Some((&start, entry)) = last.filter(|(_, entry)| entry.end > range.start) else {
+            ranges.insert(range.start, Entry { end: range.end, pinned: None });
+            return Ok(Claim::First(Busy(range.start)));
+        };
+        match &mut entry.pinned {
+            None => SETTLED.wait(&mut ranges),
+            // The driver forgot it in a reset.
+            Some((pinned, _)) if !pinned.pinning.context().is_alive()? => {
+                pinned.uncharge();
+                ranges.remove(&start);
+            }
+            Some((pinned, handles)) => {
+                check_inside(&range, access, &pinned.range, pinned.access)?;
+                *handles += 1;
+                return Ok(Claim::Shared(pinned.clone()));
+            }
+        }
+    }
+}
+
+/// Counts one handle out, and runs `unpin` if it was the last.
+pub(super) fn release(pinned: &Arc<Pinned>, unpin: impl FnOnce() -> Result<()>) -> Result<()> {
+    let mut ranges = RANGES.lock();
+    let Some(entry) = ranges.get_mut(&pinned.range.start) else { return Ok(()) };
+    match &mut entry.pinned {
+        Some((listed, handles)) if Arc::ptr_eq(listed, pinned) && *handles > 1 => *handles -= 1,
+        Some((listed, _)) if Arc::ptr_eq(listed, pinned) => {
+            entry.pinned = None;
+            drop(ranges);
+            let _busy = Busy(pinned.range.start);
+            return unpin();
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+impl Busy {
+    pub fn publish(self, pinned: Pinned) -> Arc<Pinned> {
+        let pinned = Arc::new(pinned);
+        RANGES
+            .lock()
+            .insert(self.0, Entry { end: pinned.range.end, pinned: Some((pinned.clone(), 1)) });
+        std::mem::forget(self);
+        SETTLED.notify_all();
+        pinned
+    }
+}
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        RANGES.lock().remove(&self.0);
+        SETTLED.notify_all();
+    }
+}

@@ -1,0 +1,142 @@
+//! The blocks that one thread keeps to itself, so that its warm calls share nothing.
+//!
+//! A cache may hold only as many bytes as the depot has *allowed* it, out of the idle cap. That is
+//! how the cap covers every thread without a shared counter.
+
+use pinlane_driver::Fence;
+use pinlane_driver::internal::Progress;
+
+use crate::block::BlockRef;
+use crate::size_class::{CLASSES, Class};
+use crate::waiting::{Line, Origin, Waiting};
+
+/// The most blocks that wait in one cache, where only large misses of other threads see them.
+pub(crate) const MOST_WAITING: usize = 512;
+
+/// What has changed since the depot last looked. Another thread may free what this one took, so
+/// these wrap below zero.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Tally {
+    pub asked: usize,
+    pub live: usize,
+    pub waiting: usize,
+    pub hits: u64,
+}
+
+impl Tally {
+    #[inline]
+    pub fn hand_out(&mut self, block: BlockRef, asked: usize) {
+        block.set_asked(asked);
+        self.asked = self.asked.wrapping_add(asked);
+        self.live = self.live.wrapping_add(block.bytes());
+    }
+
+    #[inline]
+    pub fn take_back(&mut self, block: BlockRef) {
+        self.asked = self.asked.wrapping_sub(block.asked());
+        self.live = self.live.wrapping_sub(block.bytes());
+        block.set_asked(0);
+    }
+
+    #[inline]
+    pub fn start_waiting(&mut self, block: BlockRef) {
+        self.take_back(block);
+        self.waiting = self.waiting.wrapping_add(block.bytes());
+    }
+
+    pub fn stop_waiting(&mut self, block: BlockRef) {
+        self.waiting = self.waiting.wrapping_sub(block.bytes());
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.asked = self.asked.wrapping_add(other.asked);
+        self.live = self.live.wrapping_add(other.live);
+        self.waiting = self.waiting.wrapping_add(other.waiting);
+        self.hits += other.hits;
+    }
+}
+
+#[derive(Default)]
+#[repr(C)] // What every warm call touches comes first, on the lock's cache line.
+pub(crate) struct ThreadCache {
+    pub tally: Tally,
+    /// The part of the allowance that holds no block.
+    pub room: usize,
+    pub allowance: usize,
+    pub origin: Origin,
+    pub idle: [Vec<BlockRef>; CLASSES],
+    pub waiting: Waiting,
+    /// Blocks whose fences failed, on their way to the depot.
+    pub failed: Vec<BlockRef>,
+}
+
+impl ThreadCache {
+    #[inline]
+    pub fn take(&mut self, class: Class, asked: usize) -> Option<BlockRef> {
+        let block = self.idle.get_mut(class.index())?.pop()?;
+        self.room += block.bytes();
+        self.tally.hand_out(block, asked);
+        self.tally.hits += 1;
+        Some(block)
+    }
+
+    /// Keeps a buffer that no GPU work uses, if there is room.
+    #[inline]
+    pub fn put_idle(&mut self, block: BlockRef) -> bool {
+        let class = block.class();
+        let Some(idle) = self.idle.get_mut(class.index()) else { return false };
+        if idle.len() >= class.per_thread() || block.bytes() > self.room {
+            return false;
+        }
+        self.room -= block.bytes();
+        self.tally.take_back(block);
+        idle.push(block);
+        true
+    }
+
+    /// Keeps a buffer until the open fence on `line` has passed, if there is one, and room.
+    #[inline]
+    pub fn put_behind_open_fence(&mut self, line: Line, block: BlockRef) -> bool {
+        let joined = self.has_room_to_wait(block) && self.waiting.join((line, self.origin), block);
+        if joined {
+            self.room -= block.bytes();
+            self.tally.start_waiting(block);
+        }
+        joined
+    }
+
+    /// Keeps a buffer until `fence` has passed, if there is room.
+    pub fn put_behind(&mut self, line: Line, fence: Fence, block: BlockRef) -> Result<(), Fence> {
+        if !self.has_room_to_wait(block) {
+            return Err(fence);
+        }
+        self.room -= block.bytes();
+        self.tally.start_waiting(block);
+        self.waiting.push((line, self.origin), fence, block);
+        Ok(())
+    }
+
+    #[inline]
+    fn has_room_to_wait(&self, block: BlockRef) -> bool {
+        block.class() != Class::NONE
+            && block.bytes() <= self.room
+            && self.waiting.blocks() < MOST_WAITING
+    }
+
+    /// Makes the blocks whose fences are known to have passed idle.
+    pub fn harvest(&mut self) {
+        self.waiting.harvest(|block, progress| {
+            self.tally.stop_waiting(block);
+            match progress {
+                Progress::Passed => self.idle[block.class().index()].push(block),
+                _ => self.failed.push(block),
+            }
+        });
+    }
+
+    /// The bytes of every block here.
+    pub fn held(&self) -> usize {
+        let idle = self.idle.iter().zip(0..).map(|(idle, class)| idle.len() * Class(class).bytes());
+        idle.sum::<usize>() + self.waiting.bytes()
+    }
+}

@@ -22,6 +22,9 @@
 // What both cudaStream_t and CUstream point to.
 struct CUstream_st;
 
+// The memory is only ever a copy's source. A mapped file needs this.
+#define PINLANE_REGISTER_READ_ONLY 1
+
 // The usual fraction of a card's total memory to plan with.
 #define PINLANE_DEFAULT_BUDGET_FRACTION 0.8
 
@@ -40,8 +43,14 @@ typedef struct pinlane_lanes pinlane_lanes;
 // The sole use of one lane.
 typedef struct pinlane_lease pinlane_lease;
 
+// A pool of pinned host memory, for any number of threads and cards.
+typedef struct pinlane_pinned_pool pinlane_pinned_pool;
+
 // How many slots and lanes each card gets. It never changes, so any thread may read it.
 typedef struct pinlane_plan pinlane_plan;
+
+// Keeps a range of the caller's memory page-locked.
+typedef struct pinlane_registration pinlane_registration;
 
 // A pool of temporary device buffers, for any number of threads, streams and cards.
 typedef struct pinlane_scratch_pool pinlane_scratch_pool;
@@ -88,6 +97,82 @@ typedef struct pinlane_card_properties {
     // Device memory that no process has allocated.
     size_t free_memory;
 } pinlane_card_properties;
+
+// What a call does when no more can be pinned: one of the PINLANE_AT_LIMIT_ values.
+typedef uint32_t pinlane_at_limit;
+
+// Where pinned memory comes from: one of the PINLANE_BACKING_ values.
+typedef uint32_t pinlane_backing;
+
+// A pinned pool's settings.
+typedef struct pinlane_pinned_config {
+    // Set by pinlane_pinned_config_init.
+    size_t struct_size;
+    // The most memory kept idle, thread caches included. 512 MiB by default.
+    size_t max_idle_bytes;
+    // The largest buffer worth keeping; larger ones are not rounded to a power of two. 64 MiB.
+    size_t max_buffer_bytes;
+    // A hard limit on live, waiting, idle and registered bytes. SIZE_MAX, the default, is none.
+    size_t limit_bytes;
+    // Where the memory comes from.
+    pinlane_backing backing;
+    // What happens at the limit, or when the system refuses to pin more.
+    pinlane_at_limit at_limit;
+    // How long PINLANE_AT_LIMIT_WAIT waits. UINT64_MAX, the default, never gives up.
+    uint64_t timeout_ns;
+    // 1 poisons freed buffers and reports writes to them.
+    uint64_t debug;
+} pinlane_pinned_config;
+
+// What a pinned pool holds and has done. The peaks of asked, live, waiting and idle bytes miss
+// what happens within one thread's cache.
+typedef struct pinlane_pinned_stats {
+    // Set by pinlane_pinned_stats_init.
+    size_t struct_size;
+    // What callers asked for, in the buffers that they hold.
+    size_t asked_bytes;
+    // The same buffers after rounding.
+    size_t live_bytes;
+    // Freed, and waiting for the GPU.
+    size_t waiting_bytes;
+    // Ready to be handed out.
+    size_t idle_bytes;
+    // All that the pool has page-locked for its own blocks, also while it is being unpinned.
+    size_t locked_bytes;
+    // The most `asked_bytes` seen.
+    size_t peak_asked_bytes;
+    // The most `live_bytes` seen.
+    size_t peak_live_bytes;
+    // The most `waiting_bytes` seen.
+    size_t peak_waiting_bytes;
+    // The most `idle_bytes` seen.
+    size_t peak_idle_bytes;
+    // The most `locked_bytes` ever.
+    size_t peak_locked_bytes;
+    // Callers' own memory that was registered through this pool.
+    size_t registered_bytes;
+    // Pageable memory given at the limit. It is live or waiting, and not locked.
+    size_t pageable_bytes;
+    // Never to be used again, because the driver failed to say when that would be safe.
+    size_t set_aside_bytes;
+    // Buffers made from memory that the pool had.
+    uint64_t hits;
+    // Buffers that needed new memory.
+    uint64_t misses;
+    // Times that memory was pinned, registrations included.
+    uint64_t pin_calls;
+    // Times that memory was unpinned.
+    uint64_t unpin_calls;
+    // Time spent pinning, over all threads.
+    double pin_seconds;
+    // Time spent unpinning, over all threads.
+    double unpin_seconds;
+    // Freed buffers that the debug setting found written.
+    uint64_t writes_after_free;
+} pinlane_pinned_stats;
+
+// How a report is written: one of the PINLANE_FORMAT_ values.
+typedef uint32_t pinlane_format;
 
 // What a plan makes the most of: a PINLANE_POLICY_ value.
 typedef uint32_t pinlane_policy;
@@ -253,9 +338,6 @@ typedef struct pinlane_scratch_stats {
     uint64_t waits;
 } pinlane_scratch_stats;
 
-// How a report is written: one of the PINLANE_FORMAT_ values.
-typedef uint32_t pinlane_format;
-
 // A cache's figures, over all cards.
 typedef struct pinlane_table_stats {
     // Set by pinlane_table_stats_init.
@@ -324,6 +406,24 @@ typedef void (*pinlane_table_source_release_fn)(void *reference);
 
 // One JSON object.
 #define PINLANE_FORMAT_JSON 1
+
+// Huge pages, registered. Pins fastest; unpinning waits for running kernels and stalls launches.
+#define PINLANE_BACKING_HUGE_PAGES 0
+
+// Host memory from cuMemCreate. Pins more slowly, and stalls nobody.
+#define PINLANE_BACKING_NO_STALL 1
+
+// cuMemHostAlloc, which is also the fallback where the others are not possible.
+#define PINLANE_BACKING_HOST_ALLOC 2
+
+// Fail at once.
+#define PINLANE_AT_LIMIT_FAIL 0
+
+// Wait for buffers to come back, for `timeout_ns` at most.
+#define PINLANE_AT_LIMIT_WAIT 1
+
+// Give pageable memory, for which pinlane_host_is_pinned says no.
+#define PINLANE_AT_LIMIT_PAGEABLE 2
 
 // The most lanes, then the most slots: the greedy rule, and the default.
 #define PINLANE_POLICY_MOST_LANES 0
@@ -493,6 +593,107 @@ pinlane_status pinlane_release_graph_buffers(void);
 // Why this thread's last failed call failed, as a sentence with the figures in it; "" if none has.
 // Valid until the thread's next failure. Never NULL.
 const char *pinlane_last_error(void);
+
+// Pinned memory that the CPU may write at once, aligned to 256 bytes at least and usable from
+// every card. 0 bytes give NULL.
+pinlane_status pinlane_pinned_alloc(pinlane_pinned_pool *pool, size_t bytes, void **out);
+
+// pinlane_pinned_alloc, with its own answer to a full pool.
+pinlane_status pinlane_pinned_alloc_with(pinlane_pinned_pool *pool, size_t bytes,
+                                         pinlane_at_limit at_limit, uint64_t timeout_ns,
+                                         void **out);
+
+// As safe as cudaFreeHost, without its wait: reused only after all GPU work submitted so far, on
+// any card. A program that captures graphs names a stream instead, or sets
+// pinlane_set_capture_safe.
+pinlane_status pinlane_pinned_free(void *ptr);
+
+// Reused only after the work submitted to `stream` so far.
+pinlane_status pinlane_pinned_free_async(void *ptr, struct CUstream_st *stream);
+
+// The caller vouches that no GPU work uses the buffer: reusable at once.
+pinlane_status pinlane_pinned_free_idle(void *ptr);
+
+// Makes the buffer that `ptr` points into also wait, however it is freed, for the work submitted to
+// `stream` so far. For a buffer that several streams use.
+pinlane_status pinlane_pinned_mark_used(const void *ptr, struct CUstream_st *stream);
+
+// Copies any host memory to the card, in stream order: directly if it is pinned, else through
+// `pool` on several threads. On return the source may be changed.
+pinlane_status pinlane_upload(pinlane_pinned_pool *pool, void *device, const void *host,
+                              size_t bytes, struct CUstream_st *stream);
+
+// Copies from the card to any host memory, in stream order. On return the destination may be read.
+pinlane_status pinlane_download(pinlane_pinned_pool *pool, void *host, const void *device,
+                                size_t bytes, struct CUstream_st *stream);
+
+// pinlane_upload that does not wait for pinned memory. The source may be changed once the fence
+// has passed, or the stream has got past the copy. `out` may be NULL.
+pinlane_status pinlane_upload_async(pinlane_pinned_pool *pool, void *device, const void *host,
+                                    size_t bytes, struct CUstream_st *stream, pinlane_fence **out);
+
+// pinlane_download that does not wait for pinned memory. The destination may be read once the
+// fence has passed, or the stream has got past the copy. `out` may be NULL.
+pinlane_status pinlane_download_async(pinlane_pinned_pool *pool, void *host, const void *device,
+                                      size_t bytes, struct CUstream_st *stream,
+                                      pinlane_fence **out);
+
+// Fills `config`, whose sizeof is `size`, with the defaults.
+pinlane_status pinlane_pinned_config_init(pinlane_pinned_config *config, size_t size);
+
+// An empty pool. A NULL `config` means the defaults. Does not start CUDA.
+pinlane_status pinlane_pinned_pool_create(const pinlane_pinned_config *config,
+                                          pinlane_pinned_pool **out);
+
+// An empty pool that shares one limit with `other`, and with every pool that shares with that.
+// `config` sets no limit of its own; configuring any of the pools changes it for all.
+pinlane_status pinlane_pinned_pool_create_sharing(const pinlane_pinned_pool *other,
+                                                  const pinlane_pinned_config *config,
+                                                  pinlane_pinned_pool **out);
+
+// Destroys the pool, without waiting. Its buffers stay valid until they are freed.
+pinlane_status pinlane_pinned_pool_destroy(pinlane_pinned_pool *pool);
+
+// The settings in force. The process-wide pool starts with those of the PINLANE_PINNED_ variables.
+pinlane_status pinlane_pinned_get_config(const pinlane_pinned_pool *pool,
+                                         pinlane_pinned_config *out);
+
+// Changes the settings, at any time. Buffers that are out stay valid.
+pinlane_status pinlane_pinned_configure(pinlane_pinned_pool *pool,
+                                        const pinlane_pinned_config *config);
+
+// Pins `count` buffers of `bytes` ahead of time, for the calling thread's card.
+pinlane_status pinlane_pinned_prewarm(pinlane_pinned_pool *pool, size_t bytes, size_t count);
+
+// Returns idle memory to the system, from every thread's cache too, until at most `keep_bytes` are
+// left. It has done so when it returns, and may block for it.
+pinlane_status pinlane_pinned_trim(pinlane_pinned_pool *pool, size_t keep_bytes);
+
+// Page-locks the caller's own memory until the last registration that covers it ends. `flags` is
+// 0, to read and write, or PINLANE_REGISTER_READ_ONLY. It counts against the process-wide pool's
+// limit. Memory that someone else has pinned is accepted, and stays theirs to unpin.
+pinlane_status pinlane_host_register(const void *ptr, size_t bytes, uint32_t flags,
+                                     pinlane_registration **out);
+
+// pinlane_host_register, counted against the limit of `pool`.
+pinlane_status pinlane_host_register_in(pinlane_pinned_pool *pool, const void *ptr, size_t bytes,
+                                        uint32_t flags, pinlane_registration **out);
+
+// Ending the last one waits for copies in flight, so the memory may be freed on return.
+pinlane_status pinlane_host_unregister(pinlane_registration *registration);
+
+// Whether all of the range is pinned as one piece, whoever pinned it.
+pinlane_status pinlane_host_is_pinned(const void *ptr, size_t bytes, bool *out);
+
+// Prepares `stats`, whose sizeof is `size`, for pinlane_pinned_get_stats.
+pinlane_status pinlane_pinned_stats_init(pinlane_pinned_stats *stats, size_t size);
+
+// The pool's figures. Calls no driver, so a buffer waits until some call has seen its fence pass.
+pinlane_status pinlane_pinned_get_stats(const pinlane_pinned_pool *pool, pinlane_pinned_stats *out);
+
+// The pool's figures as text or JSON, written as snprintf writes. `length` may be NULL.
+pinlane_status pinlane_pinned_report(const pinlane_pinned_pool *pool, pinlane_format format,
+                                     char *buffer, size_t capacity, size_t *length);
 
 // Fills `config` with the defaults. `size` is its sizeof.
 pinlane_status pinlane_planner_config_init(pinlane_planner_config *config, size_t size);

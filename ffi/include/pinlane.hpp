@@ -4,7 +4,9 @@
 
 #include "pinlane/core.hpp"
 #include "pinlane/cuda.hpp"
+#include "pinlane/pinned.hpp"
 #include "pinlane/planner.hpp"
+#include "pinlane/registration.hpp"
 #include "pinlane/scratch.hpp"
 #include "pinlane/tables.hpp"
 

@@ -36,6 +36,8 @@ mod cuda;
 #[allow(dead_code, reason = "which helpers are used depends on the features")]
 mod growable;
 mod last_error;
+#[cfg(feature = "pinned")]
+mod pinned;
 #[cfg(feature = "planner")]
 mod planner;
 #[cfg(feature = "scratch")]

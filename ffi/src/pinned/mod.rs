@@ -1,0 +1,7 @@
+//! Pinned host memory: pools, buffers, registration and copies.
+
+mod buffer;
+mod copy;
+mod pool;
+mod registration;
+mod stats;

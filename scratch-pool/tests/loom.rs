@@ -1,5 +1,5 @@
 //! Every interleaving of small uses of the shipped pool, on the simulated driver. Streams stay idle
-//! or stalled throughout a model, so that the driver's answers depend on the interleaving alone.
+//! or stalled while a model's threads run, so that the driver's answers depend on the interleaving alone.
 
 #![cfg(loom)]
 
@@ -108,6 +108,27 @@ mod simulated {
             if let Some(address) = other() {
                 assert_eq!(world.streams[1].is_idle(), gate.is_none());
                 assert!(world.free(address, 1));
+            }
+        });
+    }
+
+    #[test]
+    fn a_stream_that_has_waited_for_an_older_fence_waits_for_the_newer_one_too() {
+        model(Config::new().limit_bytes(BLOCK), |world| {
+            let older = Gate::stall(&world.streams[0]);
+            world.warm();
+            let other = world.spawn(|world| world.take(1));
+            let newer = world.take(0).map(|address| {
+                let gate = Gate::stall(&world.streams[0]);
+                assert!(world.free(address, 0));
+                gate
+            });
+            if let Some(address) = other() {
+                assert!(world.free(address, 1));
+                older.open();
+                // Long enough for a stream that waits only for the older fence to run dry.
+                std::thread::sleep(std::time::Duration::from_millis(2));
+                assert!(newer.is_none() || !world.streams[1].is_idle());
             }
         });
     }

@@ -76,6 +76,11 @@ mod simulated {
     use super::*;
 
     #[test]
+    fn an_exit_never_trips_over_the_background_release() {
+        (0..100).for_each(|_| buffers_may_be_out_at_exit());
+    }
+
+    #[test]
     fn work_on_card_one_starts_nothing_on_card_zero() {
         isolated(|| {
             let pool = ScratchPool::global().unwrap();

@@ -168,6 +168,7 @@ class Step:
 STEPS = {
     "rust": Step(rust, 180),
     "cpp": Step(cpp, 90),
+    "demo": Step(demo, 120),
     "examples": Step(examples, 120, on_simulated=False),
     "sanitizer": Step(sanitizer, 120, on_simulated=False),
 }

@@ -4,6 +4,7 @@ mod bundle;
 mod cargo;
 mod checks;
 mod compile;
+mod demo;
 mod dist;
 mod header;
 mod paths;
@@ -18,6 +19,7 @@ use anyhow::{Result, bail};
 const USAGE: &str = "\
 usage: cargo xtask <command>
 
+  demo [OPTION...]          build and run the detector pipeline (`demo --help` has the options)
   test [STEP[:FILTER]...]   run every check, or the named steps (`test --list` names them)
   test --release-checks     run the slower checks that come before a release
   dist                      build an install prefix in target/dist
@@ -39,6 +41,7 @@ fn main() -> ExitCode {
 fn dispatch(args: &[&str]) -> Result<ExitCode> {
     match args {
         ["test", steps @ ..] => return checks::run(steps),
+        ["demo", args @ ..] => return process::hand_over(demo::command()?.args(args)),
         ["with-sim", program, args @ ..] => {
             return process::hand_over(sim::command(program)?.args(args));
         }

@@ -2,6 +2,7 @@
 
 mod consumers;
 mod cpp;
+mod demo;
 mod headers;
 mod linking;
 mod lint;
@@ -45,6 +46,7 @@ const STEPS: &[Step] = &[
         headers::all,
     ),
     step("cpp", "tests/cpp, on the simulated driver", cpp::tests),
+    step("demo", "the demo, on the simulated driver", demo::all),
     step("examples", "the CUDA examples build with nvcc", cpp::examples),
     step(
         "linking",

@@ -87,6 +87,7 @@ class Bundle:
                 payload.extractall(self.root, filter="data")
             self.built.mkdir()
         os.chdir(self.source)
+        os.environ["RMM"] = str(self.root / "rmm")
         if simulated:
             os.environ["LD_LIBRARY_PATH"] = os.environ["LIBRARY_PATH"] = str(self.sim)
 
@@ -108,7 +109,7 @@ class Bundle:
         own_flags = " ".join(re.findall(r"^// nvcc: (.*)", text, re.MULTILINE))
         lib = self.prefix / "lib"
         command = ["nvcc", "-O2", "-lineinfo", "-arch=sm_90" if self.simulated else "-arch=native"]
-        command += [] if sources[0].suffix == ".c" else ["-std=c++17"]
+        command += [] if sources[0].suffix == ".c" or "-std=" in own_flags else ["-std=c++17"]
         command += [f"-I{self.prefix}/include", f"-I{self.source}/tests/cpp"]
         command += ["-Xcompiler=-pthread", *map(str, sources)]
         command += [f"-L{lib}", f"-Xlinker=-rpath,{lib}", "-lpinlane", "-lcuda", "-ldl"]

@@ -1,7 +1,7 @@
 //! `cargo xtask bundle`: everything that needs a GPU, for a host that has nvcc but no Rust.
 //!
 //! `target/bundle` gets `run.py` and an archive of `prefix/` (the release), `rust-tests/` (test
-//! programs, built here) and `source/` (the project, whose C++ and CUDA is built there).
+//! programs, built here), `rmm/` and `source/` (the project, whose C++ and CUDA is built there).
 
 use std::fs;
 use std::path::Path;
@@ -10,12 +10,13 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::process::Run;
-use crate::{cargo, dist, paths, sim};
+use crate::{cargo, dist, paths, sim, tools};
 
 pub fn build() -> Result<()> {
     let payload = paths::empty_target_dir("bundle-payload")?;
     paths::copy_project(&payload.join("source"))?;
     Command::new("cp").arg("-a").arg(dist::prefix()?).arg(payload.join("prefix")).run()?;
+    Command::new("cp").arg("-a").arg(tools::rmm()?).arg(payload.join("rmm")).run()?;
     add_rust_tests(&payload.join("rust-tests"))?;
 
     let bundle = paths::empty_target_dir("bundle")?;

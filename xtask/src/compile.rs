@@ -55,17 +55,23 @@ pub fn cuda_program(source: &Path, flags: &[&str]) -> Result<()> {
 }
 
 /// The pinned nvcc, with the flags that `source` asks for in a line `// nvcc: FLAG...`.
+/// In a flag, `$RMM` stands for [`tools::rmm`].
 pub fn nvcc_for(source: &Path) -> Result<Command> {
     let text = fs::read_to_string(source).with_context(|| source.display().to_string())?;
     let own_flags = text.lines().filter_map(|line| line.strip_prefix("// nvcc: "));
     let mut nvcc = tools::nvcc()?;
-    nvcc.args(["-std=c++17", "-arch=sm_90"]).args(NVCC_WARNINGS);
+    if !own_flags.clone().any(|flags| flags.contains("-std=")) {
+        nvcc.arg("-std=c++17");
+    }
+    nvcc.arg("-arch=sm_90").args(NVCC_WARNINGS);
     for include in ["ffi/include", "tests/cpp"] {
         nvcc.arg("-I").arg(paths::source(include));
     }
     for flag in own_flags.flat_map(str::split_whitespace) {
         if flag == "-lcufft" {
             nvcc.arg(tools::cufft()?);
+        } else if flag.contains("$RMM") {
+            nvcc.arg(flag.replace("$RMM", &tools::rmm()?.to_string_lossy()));
         } else {
             nvcc.arg(flag);
         }

@@ -46,7 +46,7 @@ fn install_extras(prefix: &Path, linker: &Path) -> Result<()> {
         cargo::artifacts(link_with(linker, cargo.args(args)))
     };
     let planner =
-        build(&["--package=pinlane-lane-planner", "--bin=lane-planner", "--all-features"])?;
+        build(&["--package=pinlane-lane-planner", "--bin=lane-planner", "--features=cli"])?;
     paths::copy(&cargo::last_file(&planner, "lane-planner")?, &prefix.join("bin/lane-planner"))?;
 
     let sim = cargo::last_file(&build(&["--package=pinlane-sim-driver", "--lib"])?, ".so")?;

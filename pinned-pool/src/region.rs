@@ -1,5 +1,6 @@
 //! One piece of memory from the system, and its coming and going.
 
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -72,19 +73,19 @@ impl Region {
         self.charge.is_some()
     }
 
-    /// Gives the memory back. If the driver fails it stays locked, and so stays charged.
+    /// Gives the memory back, and returns its charge for the caller to drop once it has booked that.
+    /// If the driver fails the memory stays locked, and so stays charged.
     ///
     /// # Safety
     ///
     /// Every block must be idle.
-    pub unsafe fn release(self, pool: &Shared) -> Result<()> {
+    pub unsafe fn release(self, pool: &Shared) -> Result<Option<Charge>> {
         self.records.withdraw();
         // SAFETY: no caller and no GPU work uses an idle block.
         let release = || unsafe { self.memory.release() };
-        match self.charge {
-            Some(charge) => pool.unpins.time(release).inspect_err(|_| std::mem::forget(charge)),
-            None => release(),
-        }
+        let released = if self.charge.is_some() { pool.unpins.time(release) } else { release() };
+        let charge = ManuallyDrop::new(self.charge);
+        released.map(|()| ManuallyDrop::into_inner(charge))
     }
 }
 

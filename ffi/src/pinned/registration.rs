@@ -62,9 +62,10 @@ pub unsafe extern "C" fn pinlane_host_register_in(
 pub unsafe extern "C" fn pinlane_host_unregister(
     registration: *mut pinlane_registration,
 ) -> pinlane_status {
-    // SAFETY: the caller gives up NULL or a handle of ours.
     barrier(|| {
-        Ok(unsafe { args::take_handle(registration) }.map_or(Ok(()), |handle| handle.0.end())?)
+        // SAFETY: the caller gives up NULL or a handle of ours.
+        let handle = unsafe { args::take_handle(registration) };
+        Ok(handle.map_or(Ok(()), |handle| handle.0.end())?)
     })
 }
 

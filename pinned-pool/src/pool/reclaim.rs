@@ -56,14 +56,14 @@ impl Shared {
         }
     }
 
-    /// Brings every block that is not in use to the depot's shelves, without retiring any that
-    /// the caller may want.
-    pub(super) fn gather(&self) {
+    /// Brings every block that is not in use to the depot's shelves.
+    pub(super) fn gather(self: &Arc<Self>) {
         self.depot.lock().drain_caches();
         waiting::poll(|| {
-            let mut depot = self.depot.lock();
-            depot.harvest();
-            depot.waiting.ends(ALL_CLASSES)
+            self.update(|depot| {
+                depot.harvest();
+                depot.waiting.ends(ALL_CLASSES)
+            })
         });
     }
 
@@ -117,12 +117,12 @@ impl Shared {
                 continue;
             }
             let bytes = if last_resort { least } else { preferred };
-            let needed = match shortage.kind() {
+            let needed = || match shortage.kind() {
                 ErrorKind::Limit => self.budget.shortfall(bytes),
                 _ => bytes,
             };
             let leaving = pools.iter().fold(0, |leaving, pool| {
-                leaving + pool.update(|depot| depot.retire(needed.saturating_sub(leaving)))
+                leaving + pool.update(|depot| depot.retire(needed().saturating_sub(leaving)))
             });
             // Unpinning can block for as long as a kernel runs, so one who waits with a time-out
             // leaves it to the janitor.
@@ -132,7 +132,7 @@ impl Shared {
             };
             if leaving > 0 && patience.is_none() {
                 pools.iter().for_each(|pool| pool.release_retired());
-            } else if leaving == 0 && needed == 0 {
+            } else if leaving == 0 && needed() == 0 {
                 // Another thread has just made the room.
             } else if leaving == 0 && !last_resort {
                 last_resort = true;

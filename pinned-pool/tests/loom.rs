@@ -1,0 +1,129 @@
+//! Every interleaving of small uses of the shipped pool, on the simulated driver.
+
+#![cfg(loom)]
+
+use loom::thread::{self, JoinHandle};
+use pinlane_pinned_pool::{Card, Config, ErrorKind, PinnedPool, RawStream, raw};
+use pinlane_testkit::{Gate, Stream};
+
+/// One block fills a region, under the limits that the models set.
+const PAGE: usize = 4096;
+
+/// Runs `check` on a pool of at most `pages`, and sees that nothing is left of it.
+fn model(pages: usize, idle_pages: usize, check: fn(&PinnedPool)) {
+    // loom's threads all run on this one.
+    Card::bind_worker(0).unwrap();
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound.get_or_insert(2);
+    builder.max_branches = 10_000;
+    builder.check(move || {
+        let whole = move || {
+            let pool = PinnedPool::new(
+                Config::new().limit_bytes(pages * PAGE).max_idle_bytes(idle_pages * PAGE),
+            );
+            check(&pool);
+            assert!(pool.stats().unwrap().peak_locked_bytes <= pages * PAGE);
+            pool.trim(0).unwrap();
+            let stats = pool.stats().unwrap();
+            assert_eq!((stats.locked_bytes, stats.live_bytes, stats.waiting_bytes), (0, 0, 0));
+            assert_eq!(pool.budget().used_bytes(), 0);
+        };
+        roomy().spawn(whole).unwrap().join().unwrap();
+    });
+}
+
+/// Driver calls need more stack than loom gives by default.
+fn roomy() -> thread::Builder {
+    thread::Builder::new().stack_size(1 << 16)
+}
+
+fn spawn<T: Send + 'static>(
+    pool: &PinnedPool,
+    job: impl FnOnce(&PinnedPool) -> T + Send + 'static,
+) -> JoinHandle<T> {
+    let pool = pool.clone();
+    roomy().spawn(move || job(&pool)).unwrap()
+}
+
+/// Writes the buffer too, which would crash if it had been unmapped.
+fn take(pool: &PinnedPool) -> usize {
+    let buffer = raw::alloc(pool, PAGE).unwrap();
+    // SAFETY: the buffer is ours.
+    unsafe { buffer.write(1) };
+    buffer as usize
+}
+
+fn give(buffer: usize) {
+    // SAFETY: the buffer is ours, and no GPU work uses it.
+    unsafe { raw::free_idle(buffer as *mut u8) }.unwrap();
+}
+
+#[test]
+fn a_trim_never_takes_a_block_that_its_thread_is_taking() {
+    model(2, 2, |pool| {
+        give(take(pool));
+        let trimming = spawn(pool, |pool| pool.trim(0).unwrap());
+        let buffer = take(pool);
+        trimming.join().unwrap();
+        assert!(raw::is_pinned(buffer as *const u8, PAGE).unwrap());
+        give(buffer);
+    });
+}
+
+#[test]
+fn a_cached_block_goes_to_its_thread_or_to_another_at_the_limit_but_not_to_both() {
+    model(1, 1, |pool| {
+        let try_take = |pool: &PinnedPool| raw::alloc(pool, PAGE).map(|buffer| buffer as usize);
+        give(take(pool));
+        let other = spawn(pool, try_take);
+        match (try_take(pool), other.join().unwrap()) {
+            (Ok(buffer), Err(refused)) | (Err(refused), Ok(buffer)) => {
+                assert_eq!(refused.kind(), ErrorKind::Limit);
+                give(buffer);
+            }
+            both => panic!("{both:?}"),
+        }
+    });
+}
+
+#[test]
+fn memory_that_another_thread_is_trimming_is_waited_for_and_not_refused() {
+    model(1, 1, |pool| {
+        give(take(pool));
+        let trimming = spawn(pool, |pool| pool.trim(0).unwrap());
+        give(take(pool));
+        trimming.join().unwrap();
+    });
+}
+
+#[test]
+fn frees_on_two_threads_stay_within_the_idle_cap_together() {
+    model(2, 1, |pool| {
+        let (first, second) = (take(pool), take(pool));
+        let other = spawn(pool, move |_| give(first));
+        give(second);
+        other.join().unwrap();
+        let stats = pool.stats().unwrap();
+        assert_eq!((stats.idle_bytes, stats.locked_bytes), (PAGE, PAGE));
+    });
+}
+
+#[test]
+fn a_buffer_freed_on_a_stalled_stream_is_never_handed_to_a_racing_thread() {
+    model(1, 1, |pool| {
+        let stream = Stream::new();
+        let gate = Gate::stall(&stream);
+        let buffer = take(pool);
+        let other = spawn(pool, |pool| raw::alloc(pool, PAGE).map(drop));
+        // SAFETY: the stream is alive, and the buffer is ours.
+        unsafe {
+            raw::free_async(buffer as *mut u8, &RawStream::from_handle(stream.handle().cast()))
+        }
+        .unwrap();
+        assert_eq!(other.join().unwrap().unwrap_err().kind(), ErrorKind::Limit);
+        gate.open();
+        stream.synchronize();
+        assert_eq!(take(pool), buffer);
+        give(buffer);
+    });
+}

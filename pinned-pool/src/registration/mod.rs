@@ -158,7 +158,7 @@ fn check_mappings(range: &Range<usize>, access: Access) -> Result<bool> {
         Err(refusal(ErrorKind::InvalidArgument, range, "not all of it is mapped and readable"))
     } else if mappings.iter().any(|mapping| mapping.private_file && mapping.writable) {
         // The driver accepts such a mapping, and has been seen to hang on it afterwards.
-        let cause = format_args!("a private, writable file mapping is unsupported; {STAGED}");
+        let cause = format!("a private, writable file mapping is unsupported; {STAGED}");
         Err(refusal(ErrorKind::Unsupported, range, cause))
     } else if access == Access::ReadWrite && !writable {
         Err(refusal(ErrorKind::InvalidArgument, range, "it is not writable; register it read-only"))
@@ -192,7 +192,7 @@ fn check_inside(
     } else {
         return Ok(());
     };
-    let cause = format_args!("it overlaps the pinned range {}, and {cause}", Span(other));
+    let cause = format!("it overlaps the pinned range {}, and {cause}", Span(other));
     Err(refusal(ErrorKind::Overlap, range, cause))
 }
 

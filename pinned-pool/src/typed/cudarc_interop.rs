@@ -42,7 +42,7 @@ impl PinnedPool {
 }
 
 fn check_fits(from: usize, to: usize) -> Result<()> {
-    let message = format_args!("cannot copy {from} elements to a destination of {to}");
+    let message = format!("cannot copy {from} elements to a destination of {to}");
     if from <= to { Ok(()) } else { Err(Error::new(ErrorKind::InvalidArgument, message)) }
 }
 

@@ -60,6 +60,15 @@ def execute(command: Command, seconds: float) -> Outcome:
         return Outcome(code, output.read().decode(errors="replace"), time.monotonic() - start)
 
 
+def cufft_from_wheel() -> list[str]:
+    """Flags for the cuFFT that comes with PyTorch and CuPy, for a toolkit that has only nvcc."""
+    for folder in sys.path:
+        for library in Path(folder).glob("nvidia/*/lib/libcufft.so.*"):
+            lib, include = library.parent, library.parent.with_name("include")
+            return [f"-Xcompiler=-idirafter,{include}", f"-Xlinker={library},-rpath,{lib}"]
+    return []
+
+
 @dataclass
 class Job:
     name: str
@@ -114,7 +123,11 @@ class Bundle:
         command += ["-Xcompiler=-pthread", *map(str, sources)]
         command += [f"-L{lib}", f"-Xlinker=-rpath,{lib}", "-lpinlane", "-lcuda", "-ldl"]
         command += [*shlex.split(os.path.expandvars(own_flags)), "-o", str(program)]
-        return execute(command, BUILD_SECONDS)
+        outcome = execute(command, BUILD_SECONDS)
+        if outcome.code != 0 and "-lcufft" in command and (flags := cufft_from_wheel()):
+            command.remove("-lcufft")
+            return execute([*command, *flags], BUILD_SECONDS)
+        return outcome
 
     def finish_building(self) -> None:
         for build in self.builds.values():

@@ -38,7 +38,10 @@ pub fn oldest_rust(tally: &mut Tally, _: &str) -> Result<()> {
 }
 
 pub fn package(tally: &mut Tally, _: &str) -> Result<()> {
+    // In a folder that it has used before, cargo verifies against that run's copies of our crates.
+    let outside = Outside::new()?;
     let mut package = cargo::command("package");
+    package.arg("--target-dir").arg(&outside.0);
     tally.command("cargo package", package.arg("--allow-dirty").args(published()?));
     Ok(())
 }

@@ -76,9 +76,14 @@ pub fn zig() -> Result<Command> {
     Ok(zig)
 }
 
-/// nvcc 13 from NVIDIA's wheels, ready to link.
+/// CUDA 13 from NVIDIA's wheels.
+pub fn cuda_toolkit() -> Result<PathBuf> {
+    Ok(site_packages_with(NVCC)?.join("nvidia/cu13"))
+}
+
+/// That toolkit's nvcc, ready to link.
 pub fn nvcc() -> Result<Command> {
-    let toolkit = site_packages_with(NVCC)?.join("nvidia/cu13");
+    let toolkit = cuda_toolkit()?;
     let mut nvcc = Command::new(toolkit.join("bin/nvcc"));
     nvcc.arg("-L").arg(toolkit.join("lib"));
     Ok(nvcc)

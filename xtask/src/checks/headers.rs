@@ -40,6 +40,10 @@ fn stands_alone(header: &PathBuf) -> Result<()> {
         } else {
             (compile::cpp(), "cpp")
         };
+    if text.contains("#include <cuda/memory_resource>") {
+        // The pinned toolkit's own CCCL is too old for it.
+        compiler.arg("-I").arg(tools::rmm()?.join("include/rapids"));
+    }
     let include = format!("#include \"{}\"\n", header.display()).repeat(2);
     for function in ["main", "other"] {
         let source = dir.join(function).with_extension(extension);

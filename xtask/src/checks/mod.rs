@@ -6,6 +6,7 @@ mod demo;
 mod headers;
 mod linking;
 mod lint;
+mod porting;
 mod release;
 mod rust;
 mod tally;
@@ -48,6 +49,7 @@ const STEPS: &[Step] = &[
     step("cpp", "tests/cpp, on the simulated driver", cpp::tests),
     step("demo", "the demo, on the simulated driver", demo::all),
     step("examples", "the CUDA examples build with nvcc", cpp::examples),
+    step("porting", "the porting guide's snippets compile, and the drop-ins work", porting::all),
     step(
         "linking",
         "the release libraries: symbols, glibc, other Rust code, unloading",

@@ -1,0 +1,111 @@
+// pinlane/runtime.h, with the runtime's own types. It never calls the runtime, so it needs no GPU.
+#include <cuda_runtime.h>
+#include <pinlane/runtime.h>
+
+#include <pinlane/pinned.hpp>
+
+#include "testkit.hpp"
+
+using namespace testkit;
+
+namespace {
+
+void limit_pool(std::size_t bytes, pinlane_at_limit at_limit) {
+    pinlane::pinned_config config;
+    config.limit_bytes = bytes;
+    config.at_limit = at_limit;
+    pinlane::pinned_pool::global().configure(config);
+}
+
+}  // namespace
+
+// Whatever CUDA's calls take, ours do.
+template <class Signature>
+constexpr bool both_have(Signature *cuda, Signature *ours) {
+    return sizeof cuda == sizeof ours;
+}
+static_assert(both_have<cudaError_t(void **, size_t, unsigned)>(cudaHostAlloc, pinlaneHostAlloc));
+static_assert(both_have<cudaError_t(int **, size_t, unsigned)>(cudaHostAlloc, pinlaneHostAlloc));
+static_assert(both_have<cudaError_t(void **, size_t)>(cudaMallocHost, pinlaneMallocHost));
+static_assert(both_have<cudaError_t(void **, size_t, unsigned)>(cudaMallocHost, pinlaneMallocHost));
+static_assert(both_have<cudaError_t(int **, size_t, unsigned)>(cudaMallocHost, pinlaneMallocHost));
+static_assert(both_have<cudaError_t(void *)>(cudaFreeHost, pinlaneFreeHost));
+
+TEST(every_flag_gives_mapped_memory_that_starts_on_a_page) {
+    bind();
+    for (unsigned int flags = 0; flags < 8; ++flags) {
+        volatile float *buffer = nullptr;
+        CHECK_EQ(pinlaneHostAlloc(&buffer, 5000, flags), cudaSuccess);
+        void *const raw = const_cast<float *>(buffer);
+        CUdeviceptr mapped = 0;
+        CHECK_CU(cuMemHostGetDevicePointer(&mapped, raw, 0));
+        CHECK_EQ(device_address(raw) % 4096, 0);
+        CHECK_EQ(pinlaneFreeHost(raw), cudaSuccess);
+    }
+}
+
+TEST(a_free_neither_waits_nor_hands_the_buffer_out_early) {
+    bind();
+    const Stream stream;
+    const DeviceBuffer device(4 * KiB);
+    char *first = nullptr, *second = nullptr;
+    CHECK_EQ(pinlaneMallocHost(&first, 4 * KiB), cudaSuccess);
+    std::memset(first, 0xAA, 4 * KiB);
+    Gate gate(stream);
+    CHECK_CU(cuMemcpyHtoDAsync(device.get(), first, 4 * KiB, stream));
+    CHECK_EQ(pinlaneFreeHost(first), cudaSuccess);
+    CHECK_EQ(pinlaneMallocHost(&second, 4 * KiB), cudaSuccess);
+    std::memset(second, 0xBB, 4 * KiB);
+    gate.open();
+    stream.synchronize();
+    CHECK_EQ(device.read(), std::vector<std::uint8_t>(4 * KiB, 0xAA));
+}
+
+TEST(nothing_is_null_and_mistakes_are_invalid_values) {
+    int local = 0, *buffer = &local;
+    CHECK_EQ(pinlaneMallocHost(&buffer, 0), cudaSuccess);
+    CHECK_EQ(buffer, nullptr);
+    CHECK_EQ(pinlaneFreeHost(nullptr), cudaSuccess);
+
+    CHECK_EQ(pinlaneHostAlloc(&buffer, 1, 8), cudaErrorInvalidValue);
+    CHECK_EQ(pinlaneMallocHost(nullptr, 1), cudaErrorInvalidValue);
+    CHECK_EQ(pinlaneMallocHost(static_cast<int **>(nullptr), 1), cudaErrorInvalidValue);
+    CHECK_EQ(pinlaneFreeHost(&local), cudaErrorInvalidValue);
+    CHECK_EQ(pinlaneMallocHost(&buffer, KiB), cudaSuccess);
+    CHECK_EQ(pinlaneFreeHost(buffer + 1), cudaErrorInvalidValue);
+    CHECK_EQ(pinlaneFreeHost(buffer), cudaSuccess);
+    CHECK_EQ(pinlaneFreeHost(buffer), cudaErrorInvalidValue);
+    CHECK_EQ(pinlaneMallocHost(&buffer, SIZE_MAX), cudaErrorMemoryAllocation);
+    CHECK_EQ(buffer, nullptr);
+}
+
+TEST(a_full_pool_never_gives_pageable_memory) {
+    limit_pool(2 * MiB, PINLANE_AT_LIMIT_PAGEABLE);
+    void *buffer = nullptr;
+    CHECK_EQ(pinlaneMallocHost(&buffer, 4 * MiB), cudaErrorMemoryAllocation);
+}
+
+TEST(a_pool_that_is_set_to_wait_waits) {
+    bind();
+    limit_pool(2 * MiB, PINLANE_AT_LIMIT_WAIT);
+    const Stream stream;
+    void *buffer = nullptr;
+    CHECK_EQ(pinlaneMallocHost(&buffer, 2 * MiB), cudaSuccess);
+    Gate gate(stream);
+    CHECK_EQ(pinlaneFreeHost(buffer), cudaSuccess);
+    gate.open_after(std::chrono::milliseconds(50));
+    CHECK_EQ(pinlaneMallocHost(&buffer, 2 * MiB), cudaSuccess);
+    CHECK(gate.is_open());
+}
+
+SIM_TEST(no_card_is_no_device) {
+    sim::set("CARDS", "0");
+    void *buffer = nullptr;
+    CHECK_EQ(pinlaneMallocHost(&buffer, 1), cudaErrorNoDevice);
+}
+
+SIM_TEST(the_stub_is_the_stub_library) {
+    sim::set("STUB", "1");
+    void *buffer = nullptr;
+    CHECK_EQ(pinlaneMallocHost(&buffer, 1), cudaErrorStubLibrary);
+}

@@ -171,9 +171,12 @@ typedef enum CUmemAllocationGranularity_flags_enum {
     CU_MEM_ALLOC_GRANULARITY_RECOMMENDED = 1
 } CUmemAllocationGranularity_flags;
 
+#ifndef CU_UUID_HAS_BEEN_DEFINED /* The runtime's headers define it too. */
+#define CU_UUID_HAS_BEEN_DEFINED
 typedef struct CUuuid_st {
     char bytes[16];
 } CUuuid;
+#endif
 
 typedef struct CUmemLocation_st {
     CUmemLocationType type;

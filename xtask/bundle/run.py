@@ -7,6 +7,7 @@ Each step writes LOG_FOLDER/STEP.log, and a summary comes last. Builds are kept 
 import argparse
 import contextlib
 import hashlib
+import itertools
 import os
 import re
 import shlex
@@ -76,17 +77,19 @@ class Job:
     seconds: float
     build: Future[Outcome] | None = None
     echo: bool = False  # Its output is a result, so it goes in the summary too.
+    shown_lines: int = 24
 
 
 class Bundle:
     """The unpacked archive, and the builds that are running in it."""
 
-    def __init__(self, archive: Path, simulated: bool):
+    def __init__(self, archive: Path, logs: Path, simulated: bool):
         digest = hashlib.sha256(archive.read_bytes()).hexdigest()[:16]
         self.root = Path(tempfile.gettempdir()) / f"pinlane-bundle-{os.getuid()}-{digest}"
         self.source, self.prefix = self.root / "source", self.root / "prefix"
         self.built = self.root / ("built-simulated" if simulated else "built")
         self.simulated = simulated
+        self.results = (logs / f"bench{f'-{n}' * (n > 1)}.jsonl" for n in itertools.count(1))
         self.builders = ThreadPoolExecutor(os.cpu_count())
         self.builds: dict[str, Future[Outcome]] = {}
 
@@ -172,6 +175,14 @@ def demo(bundle: Bundle) -> list[Job]:
     return [job]
 
 
+def bench(bundle: Bundle) -> list[Job]:
+    command: list[str | Path] = [sys.executable, "-u", bundle.source / "bench/run.py"]
+    command += ["--build-folder", bundle.root / "bench", "--library", bundle.prefix / "lib"]
+    command += ["--rmm", bundle.root / "rmm", "--output", next(bundle.results)]
+    command += ["--simulated"] if bundle.simulated else []
+    return [Job("suite", command, 180, echo=True, shown_lines=150)]
+
+
 @dataclass
 class Step:
     jobs: Callable[[Bundle], list[Job]]
@@ -184,6 +195,7 @@ STEPS = {
     "cpp": Step(cpp, 90),
     "demo": Step(demo, 120),
     "examples": Step(examples, 120, on_simulated=False),
+    "bench": Step(bench, 300),
     "sanitizer": Step(sanitizer, 120, on_simulated=False),
 }
 
@@ -227,7 +239,7 @@ def run_job(job: Job, deadline: float, may_run: bool) -> Outcome:
 def run_step(name: str, jobs: list[Job], bundle: Bundle, logs: Path, report: Report) -> None:
     step, counts, start = STEPS[name], Counter[str](), time.monotonic()
     # Some steps measure, and a compiler running beside them would show.
-    if any(job.build for job in jobs):
+    if any(job.build or job.echo for job in jobs):
         bundle.finish_building()
     deadline = time.monotonic() + step.seconds
     with (logs / f"{name}.log").open("w", buffering=1) as log:
@@ -239,7 +251,10 @@ def run_step(name: str, jobs: list[Job], bundle: Bundle, logs: Path, report: Rep
             result = count(outcome)
             counts += result
             if result["failed"] or job.echo:
-                report.details += [heading, *outcome.output.strip().splitlines()[-24:]]
+                report.details += [
+                    heading,
+                    *outcome.output.strip().splitlines()[-job.shown_lines :],
+                ]
             if result["failed"]:
                 report.lines.append(f"FAILED {name}: {job.name} ({ending})")
     report.total += counts
@@ -276,7 +291,7 @@ def main() -> int:
     logs = options.logs.resolve()
     logs.mkdir(parents=True, exist_ok=True)
 
-    bundle = Bundle(Path(__file__).resolve().with_name("payload.tar.xz"), options.simulated)
+    bundle = Bundle(Path(__file__).resolve().with_name("payload.tar.xz"), logs, options.simulated)
     # Selecting starts every build, so that they overlap the first step.
     selected: dict[str, list[Job]] = {}
     for name, jobs in (select(bundle, request) for request in options.steps or STEPS):

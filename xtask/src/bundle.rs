@@ -1,7 +1,8 @@
 //! `cargo xtask bundle`: everything that needs a GPU, for a host that has nvcc but no Rust.
 //!
 //! `target/bundle` gets `run.py` and an archive of `prefix/` (the release), `rust-tests/` (test
-//! programs, built here), `rmm/` and `source/` (the project, whose C++ and CUDA is built there).
+//! programs, built here), `bench/` (the benchmarks' objects), `rmm/` and `source/` (the project,
+//! whose other C++ and CUDA is built there).
 
 use std::fs;
 use std::path::Path;
@@ -10,13 +11,16 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::process::Run;
-use crate::{cargo, dist, paths, sim, tools};
+use crate::{bench, cargo, dist, paths, sim, tools};
 
 pub fn build() -> Result<()> {
     let payload = paths::empty_target_dir("bundle-payload")?;
     paths::copy_project(&payload.join("source"))?;
     Command::new("cp").arg("-a").arg(dist::prefix()?).arg(payload.join("prefix")).run()?;
     Command::new("cp").arg("-a").arg(tools::rmm()?).arg(payload.join("rmm")).run()?;
+    for object in bench::objects()? {
+        paths::copy(&object, &payload.join("bench").join(paths::file_name(&object)))?;
+    }
     add_rust_tests(&payload.join("rust-tests"))?;
 
     let bundle = paths::empty_target_dir("bundle")?;

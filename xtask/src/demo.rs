@@ -28,8 +28,14 @@ pub fn build_simulated() -> Result<PathBuf> {
 }
 
 fn build_for_gpu(driver_version: i32) -> Result<PathBuf> {
-    let mut nvcc = if tools::is_on_path("nvcc") {
-        Command::new("nvcc")
+    let mut nvcc = nvcc_for_driver(driver_version)?;
+    link_with_kernels(nvcc.arg("-arch=native"), &release_library_dir()?)
+}
+
+/// The machine's own nvcc, or else the pinned one.
+pub fn nvcc_for_driver(driver_version: i32) -> Result<Command> {
+    if tools::is_on_path("nvcc") {
+        Ok(Command::new("nvcc"))
     } else {
         ensure!(
             driver_version >= 13000,
@@ -37,8 +43,12 @@ fn build_for_gpu(driver_version: i32) -> Result<PathBuf> {
              this one is for CUDA {}, so install that toolkit",
             driver_version / 1000
         );
-        tools::nvcc()?
-    };
+        tools::nvcc()
+    }
+}
+
+/// The folder that holds an optimised `libpinlane.so`.
+pub fn release_library_dir() -> Result<PathBuf> {
     let library_dir = paths::target("demo/lib");
     let built =
         cargo::artifacts(cargo::command("build").args(["--release", "--package=pinlane-ffi"]))?;
@@ -47,7 +57,7 @@ fn build_for_gpu(driver_version: i32) -> Result<PathBuf> {
         &library_dir,
         compile::SONAME,
     )?;
-    link_with_kernels(nvcc.arg("-arch=native"), &library_dir)
+    Ok(library_dir)
 }
 
 pub fn link_with_kernels(nvcc: &mut Command, library_dir: &Path) -> Result<PathBuf> {
@@ -81,7 +91,7 @@ fn compile_host(source: &Path) -> Result<PathBuf> {
 }
 
 /// The CUDA version of the installed driver, if it is a real one and has a card.
-fn gpu_driver_version() -> Option<i32> {
+pub fn gpu_driver_version() -> Option<i32> {
     // SAFETY: the driver may be loaded by any program, and these are its functions' signatures.
     unsafe {
         // Never unloaded: the driver starts threads.

@@ -1,5 +1,6 @@
 //! The project's commands. Each fetches the tools it needs into `target/tools`.
 
+mod bench;
 mod bundle;
 mod cargo;
 mod checks;
@@ -22,6 +23,7 @@ usage: cargo xtask <command>
   demo [OPTION...]          build and run the detector pipeline (`demo --help` has the options)
   test [STEP[:FILTER]...]   run every check, or the named steps (`test --list` names them)
   test --release-checks     run the slower checks that come before a release
+  bench [FILTER...]         measure pinlane beside its peers, on a GPU (`bench --help` has more)
   dist                      build an install prefix in target/dist
   bundle                    pack what must run on a GPU into target/bundle, for a host with no Rust
   with-sim COMMAND...       run a command on the simulated driver
@@ -42,6 +44,7 @@ fn dispatch(args: &[&str]) -> Result<ExitCode> {
     match args {
         ["test", steps @ ..] => return checks::run(steps),
         ["demo", args @ ..] => return process::hand_over(demo::command()?.args(args)),
+        ["bench", args @ ..] => return process::hand_over(bench::command()?.args(args)),
         ["with-sim", program, args @ ..] => {
             return process::hand_over(sim::command(program)?.args(args));
         }

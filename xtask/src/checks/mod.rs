@@ -1,5 +1,6 @@
 //! `cargo xtask test`: every check, as named steps.
 
+mod bench;
 mod consumers;
 mod cpp;
 mod demo;
@@ -48,6 +49,7 @@ const STEPS: &[Step] = &[
     ),
     step("cpp", "tests/cpp, on the simulated driver", cpp::tests),
     step("demo", "the demo, on the simulated driver", demo::all),
+    step("bench", "the benchmarks compile, and run on the simulated driver", bench::all),
     step("examples", "the CUDA examples build with nvcc", cpp::examples),
     step("porting", "the porting guide's snippets compile, and the drop-ins work", porting::all),
     step(

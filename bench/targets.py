@@ -1,0 +1,245 @@
+"""The targets, and how the figures stand against them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from results import Figure, Results, duration, number, size
+
+LEVEL = 0.95  # Closer than this, two runs of the same code do not agree either.
+FLAT = 1.5
+Rivals = Callable[[Figure], bool]
+
+
+@dataclass
+class Row:
+    work: str
+    ours: str
+    against: str
+    target: str
+    measured: str = "–"
+    met: bool | None = None  # None if there is no target, or nothing to compare with.
+    speedup: float | None = None
+    goal: float | None = None
+
+
+def giving(*guarantees: str) -> Rivals:
+    return lambda figure: figure.guarantee in guarantees
+
+
+def named(start: str) -> Rivals:
+    return lambda figure: figure.contender.startswith(start)
+
+
+@dataclass
+class Call:
+    """One of pinlane's ways to take and free."""
+
+    title: str
+    contender: str
+    memory: str
+    rivals: Rivals
+    goals: tuple[float, float]  # On 1 thread, and on 16.
+    goal_rivals: Rivals | None = None  # Whom the goals are about, if not all rivals.
+
+
+FENCED, TORCH_FENCED = giving("fenced"), named("PyTorch pinned, fenced")
+CALLS = [
+    Call("Pinned, `free_idle`", "pinlane free_idle", "pinned", giving("idle"), (5, 200)),
+    Call(
+        "Pinned, `free_async`, attached", "pinlane free_async attached", "pinned", FENCED, (5, 20)
+    ),
+    Call(
+        "Pinned, `free_async`, raw",
+        "pinlane free_async raw",
+        "pinned",
+        FENCED,
+        (2, 2),
+        TORCH_FENCED,
+    ),
+    Call("Pinned, `free`", "pinlane free", "pinned", FENCED, (2, 2), TORCH_FENCED),
+    # Attaching promises that the stream lives on, which is what the own-stream peers ask for.
+    Call(
+        "Scratch, attached",
+        "pinlane scratch attached",
+        "scratch",
+        giving("stream-ordered", "own stream"),
+        (3, 50),
+    ),
+    Call(
+        "Scratch, raw", "pinlane scratch raw", "scratch", giving("stream-ordered"), (LEVEL, LEVEL)
+    ),
+]
+HARDER = {
+    "mixed-1t": "mixed sizes, 1 thread",
+    "mixed-16t": "mixed sizes, 16 threads",
+    "handover-4t": "freed by another thread",
+    "inflight-4t": "copies in flight",
+    "warm-64t": "64 threads",
+    "random-1t": "random allocations",
+}
+
+
+def cost(figure: Figure) -> str:
+    parts = [duration(figure.ns)]
+    parts += [f"p99 {duration(figure.values['p99_ns'])}"] if "p99_ns" in figure.values else []
+    parts += [size(figure.values["peak_bytes"])] if "peak_bytes" in figure.values else []
+    return ", ".join(parts)
+
+
+def race(
+    results: Results,
+    work: str,
+    ours: Figure,
+    rivals: Rivals,
+    goal: float | None,
+    describe: Callable[[Figure], str] = lambda figure: duration(figure.ns),
+) -> Row:
+    """pinlane against the fastest of its rivals."""
+    target = "–" if goal is None else "level" if goal == LEVEL else f"{goal:g}×"
+    peers = [each for each in results.of(ours.workload) if not each.is_ours and rivals(each)]
+    if not peers:
+        return Row(work, describe(ours), "not measured", target)
+    best = min(peers, key=lambda figure: figure.ns)
+    speedup, against = best.ns / ours.ns, f"{best.contender}: {describe(best)}"
+    met = None if goal is None else speedup >= goal
+    return Row(work, describe(ours), against, target, f"{number(speedup)}×", met, speedup, goal)
+
+
+def at_most(work: str, ns: float, base: str, base_ns: float, limit: float) -> Row:
+    ratio, against = ns / base_ns, f"{base}: {duration(base_ns)}"
+    return Row(work, duration(ns), against, f"≤ {limit:g}×", f"{number(ratio)}×", ratio <= limit)
+
+
+def warm_calls(results: Results) -> Iterator[Row]:
+    for call in CALLS:
+        for threads, goal in zip((1, 16), call.goals, strict=True):
+            if ours := results.get(f"{call.memory}-warm-{threads}t", call.contender):
+                work = f"{call.title}, {threads} thread{'s' * (threads > 1)}"
+                yield race(results, work, ours, call.goal_rivals or call.rivals, goal)
+                if call.goal_rivals:
+                    yield race(results, f"{work}, any peer", ours, call.rivals, None)
+
+
+def floor(results: Results) -> Iterator[Row]:
+    one, many = (results.get(f"pinned-warm-{n}t", "pinlane free_idle") for n in (1, 16))
+    for ours, threads in ((one, "1 thread"), (many, "16 threads")):
+        if ours and (malloc := results.get(ours.workload, "malloc")):
+            yield at_most(f"`free_idle` against malloc, {threads}", ours.ns, "malloc", malloc.ns, 4)
+    if one and many:
+        yield at_most("`free_idle` on 16 threads", many.ns, "1 thread", one.ns, FLAT)
+
+
+def growth(results: Results) -> Iterator[Row]:
+    if ours := results.get("cold-pin", "pinlane free_idle"):
+        yield race(results, "Pin 1 GiB, against PyTorch", ours, named("PyTorch register"), 2.5)
+        yield race(results, "Pin 1 GiB, against the driver", ours, named("cuMemHostAlloc"), 7)
+    if ours := results.get("locked-bytes", "pinlane free_idle"):
+        locked, asked = ours.values["peak_bytes"], ours.values["asked_bytes"]
+        excess = locked / asked - 1
+        yield Row(
+            "Locked for one large buffer",
+            size(locked),
+            f"asked: {size(asked)}",
+            "≤ 1% more",
+            f"{excess:.2%}",
+            excess <= 0.01,
+        )
+    calm = results.get("stall", "malloc")
+    against = f"undisturbed: {duration(calm.ns)}" if calm else "not measured"
+    for title, contender in (
+        ("no-stall pool", "pinlane no-stall"),
+        ("table cache", "pinlane tables"),
+        ("scratch pool", "pinlane scratch raw"),
+    ):
+        if ours := results.get("stall", contender):
+            worst = f"{duration(ours.ns)} (at most {duration(ours.values['slowest_ns'])})"
+            yield Row(
+                f"Bystander's worst launch, {title}",
+                worst,
+                against,
+                "< 1 ms",
+                duration(ours.ns),
+                ours.ns < 1e6,
+            )
+
+
+def copies(results: Results) -> Iterator[Row]:
+    for ours in results.figures.values():
+        if "pageable_ns" not in ours.values:
+            continue
+        count = ours.values["bytes"]
+        work = f"{ours.workload.split('-')[0].capitalize()} {size(count)}"
+        own, pageable, pinned = (count / ours.values[n] for n in ("ns", "pageable_ns", "pinned_ns"))
+        rate, against = f"{number(own)} GB/s", f"driver: {number(pageable)} GB/s"
+        yield Row(
+            work, rate, against, "level", f"{number(own / pageable)}×", own >= LEVEL * pageable
+        )
+        if count >= 256 * 2**20:
+            against = f"pinned: {number(pinned)} GB/s"
+            yield Row(work, rate, against, "80%", f"{own / pinned:.0%}", own >= 0.8 * pinned)
+
+
+def harder(results: Results) -> Iterator[Row]:
+    for call in CALLS:
+        for workload, title in HARDER.items():
+            if ours := results.get(f"{call.memory}-{workload}", call.contender):
+                yield race(results, f"{call.title}: {title}", ours, call.rivals, LEVEL, cost)
+
+
+def scaling(results: Results) -> Iterator[Row]:
+    def tenfold(
+        work: str, contender: str, usual: str, more: str, crowding: float = 1
+    ) -> Iterator[Row]:
+        if (few := results.get(usual, contender)) and (many := results.get(more, contender)):
+            yield at_most(work, many.ns / crowding, "a tenth as many", few.ns, FLAT)
+
+    # A thread that waits for a core is not paying for a call.
+    crowding = max(160 / results.cores, 1) / max(16 / results.cores, 1)
+    for call in CALLS:
+        for title, usual, more, divisor in (
+            ("10,000 live buffers", "live1000-1t", "live10000-1t", 1.0),
+            ("160 streams", "streams16-1t", "streams160-1t", 1.0),
+            ("160 threads", "warm-16t", "warm-160t", crowding),
+        ):
+            workloads = f"{call.memory}-{usual}", f"{call.memory}-{more}"
+            yield from tenfold(f"{call.title}: {title}", call.contender, *workloads, divisor)
+    for threads, title in ((1, "1 thread"), (16, "16 threads")):
+        workloads = f"tables100-{threads}t", f"tables1000-{threads}t"
+        yield from tenfold(f"Table hit: 1,000 tables, {title}", "pinlane tables", *workloads)
+
+
+@dataclass
+class Section:
+    title: str
+    about: str
+    rows: Callable[[Results], Iterator[Row]]
+
+
+SECTIONS = [
+    Section(
+        "A warm take and free",
+        "One size in a loop: 64 KiB pinned, 256 KiB of scratch. The ratio is the peer's time over pinlane's. The peer is the fastest with the same guarantee, except that the targets for `free` and for `free_async` on a raw stream are against PyTorch.",
+        warm_calls,
+    ),
+    Section("Against the floor", "The ratio is pinlane's time over the other.", floor),
+    Section(
+        "Growing and trimming",
+        "The bystander launches empty kernels while 128 MiB are taken, freed and trimmed beside a 200 ms kernel. Its figure is the median of three trials' worst.",
+        growth,
+    ),
+    Section(
+        "Copies of pageable memory",
+        "Against the driver's own copy of the same memory, and against a copy of pinned memory.",
+        copies,
+    ),
+    Section(
+        "Harder workloads",
+        "The time of a take and a free, its 99th percentile, and the peak footprint.",
+        harder,
+    ),
+    Section(
+        "Ten times as many",
+        "The ratio is the cost of a call over its cost with a tenth as many. Time that a thread spends waiting for a core is left out.",
+        scaling,
+    ),
+]

@@ -1,0 +1,78 @@
+"""The report's arithmetic and verdicts, on made-up figures."""
+
+import json
+import tempfile
+import unittest
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import report
+import targets
+from results import Results
+
+MACHINE = {"card": "a card", "cuda": "13.0", "cores": 16, "simulated": False}
+
+
+def line(workload: str, contender: str, guarantee: str, **figures: Any) -> dict[str, Any]:
+    return {"workload": workload, "contender": contender, "guarantee": guarantee, **figures}
+
+
+WARM = [
+    line("pinned-warm-1t", "pinlane free_idle", "idle", ns=10),
+    line("pinned-warm-1t", "slow", "idle", ns=200),
+    line("pinned-warm-1t", "quick", "idle", ns=30),
+    line("pinned-warm-1t", "malloc", "pageable", ns=5),
+]
+
+
+class ReportTest(unittest.TestCase):
+    def setUp(self) -> None:
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.folder = Path(folder.name)
+
+    def read(self, *runs: list[dict[str, Any]]) -> Results:
+        files = [self.folder / f"{index}.jsonl" for index in range(len(runs))]
+        for file, lines in zip(files, runs, strict=True):
+            file.write_text("\n".join(map(json.dumps, [MACHINE, *lines])))
+        return Results.read(files)
+
+    def test_the_rival_is_the_fastest_peer_with_the_same_guarantee(self) -> None:
+        [row] = targets.warm_calls(self.read(WARM))
+        self.assertEqual((row.against, row.speedup, row.met), ("quick: 30 ns", 3, False))
+
+    def test_a_row_without_a_peer_is_neither_met_nor_missed(self) -> None:
+        [row] = targets.warm_calls(self.read(WARM[:1]))
+        self.assertEqual((row.against, row.met), ("not measured", None))
+
+    def test_a_later_run_replaces_figures_and_a_failure_removes_them(self) -> None:
+        later = [{**WARM[0], "ns": 20}, {**WARM[2], "skipped": "it crashed"}]
+        results = self.read(WARM, later)
+        [row] = targets.warm_calls(results)
+        self.assertEqual((row.speedup, row.met), (10, True))
+        self.assertIn("SKIPPED quick in pinned-warm-1t: it crashed", report.summary(results))
+
+    def test_waiting_for_a_core_is_not_counted_as_cost(self) -> None:
+        few = line("pinned-warm-16t", "pinlane free", "fenced", ns=10)
+        many = line("pinned-warm-160t", "pinlane free", "fenced", ns=120)
+        [row] = targets.scaling(self.read([few, many]))
+        self.assertEqual((row.measured, row.met), ("1.2×", True))
+
+    def test_a_large_copy_is_held_against_both_yardsticks(self) -> None:
+        times = {"ns": 20e6, "pageable_ns": 80e6, "pinned_ns": 12e6}
+        copy = line("upload-640MiB", "pinlane copy", "pageable", bytes=640 << 20, **times)
+        rows = [(row.measured, row.met) for row in targets.copies(self.read([copy]))]
+        self.assertEqual(rows, [("4×", True), ("60%", False)])
+
+    def test_only_the_marked_part_of_the_page_changes(self) -> None:
+        page = self.folder / "performance.md"
+        page.write_text(f"above\n{report.BEGIN}\nstale\n{report.END}\nbelow\n")
+        report.write_page(self.read(WARM), page)
+        text = page.read_text()
+        self.assertTrue(text.startswith("above\n") and text.endswith("\nbelow\n"))
+        self.assertNotIn("stale", text)
+        self.assertIn("| 3× | 5× | missed |", text)
+        self.assertIn(
+            "3×, missed", ElementTree.parse(page.with_suffix(".svg")).getroot().itertext()
+        )

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 
 use bytemuck::Pod;
-use pinlane_driver::{AsStream, Result};
+use pinlane_driver::{AsStream, Error, ErrorKind, Result};
 
 use super::slice::{reading_methods, writing_methods};
 use crate::{PinnedBuffer, PinnedPool};
@@ -41,7 +41,11 @@ impl<T: Pod> PinnedVec<T> {
 
     /// Makes room for `additional` more elements. If this fails the vector is unchanged.
     pub fn reserve(&mut self, additional: usize) -> Result<()> {
-        let (len, needed) = (self.len(), self.len().saturating_add(additional));
+        let len = self.len();
+        let needed = len.checked_add(additional).ok_or_else(|| {
+            let message = format!("{len} elements and {additional} more overflow a length");
+            Error::new(ErrorKind::OutOfMemory, message)
+        })?;
         if needed <= self.capacity {
             return Ok(());
         }

@@ -12,7 +12,8 @@ pub enum AtLimit {
     /// Fail at once.
     #[default]
     Fail,
-    /// Wait up to this long for buffers to come back, then fail.
+    /// Wait up to this long for buffers to come back, then fail. Idle memory that is being unpinned
+    /// to make room gets a second at least.
     Wait(Duration),
     /// Give pageable memory, which says so when asked `is_pinned`.
     Pageable,

@@ -16,6 +16,8 @@ use crate::{AtLimit, poison};
 /// Nobody tells a waiter that a fence has passed or that a warm free was made, so it looks.
 const SHORTEST_NAP: Duration = Duration::from_micros(20);
 const LONGEST_NAP: Duration = Duration::from_millis(1);
+/// However short a wait, idle memory gets this long to go: a take that does not wait would get it.
+const TIME_TO_UNPIN: Duration = Duration::from_secs(1);
 
 pub(super) fn is_shortage(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::Limit | ErrorKind::OutOfMemory)
@@ -127,6 +129,7 @@ impl Shared {
             // Unpinning can block for as long as a kernel runs, so one who waits with a time-out
             // leaves it to the janitor.
             let patience = match at_limit {
+                AtLimit::Wait(patience) if leaving > 0 => Some(patience.max(TIME_TO_UNPIN)),
                 AtLimit::Wait(patience) => Some(patience),
                 _ => None,
             };

@@ -62,8 +62,9 @@ pub(super) fn release(pinned: &Arc<Pinned>, unpin: impl FnOnce() -> Result<()>) 
         Some((listed, _)) if Arc::ptr_eq(listed, pinned) => {
             entry.pinned = None;
             drop(ranges);
-            let _busy = Busy(pinned.range.start);
-            return unpin();
+            let busy = Busy(pinned.range.start);
+            // What is still locked stays listed, so that the next handle's end tries again.
+            return unpin().inspect_err(|_| busy.list(pinned.clone(), 0));
         }
         _ => {}
     }
@@ -73,12 +74,15 @@ pub(super) fn release(pinned: &Arc<Pinned>, unpin: impl FnOnce() -> Result<()>) 
 impl Busy {
     pub fn publish(self, pinned: Pinned) -> Arc<Pinned> {
         let pinned = Arc::new(pinned);
-        RANGES
-            .lock()
-            .insert(self.0, Entry { end: pinned.range.end, pinned: Some((pinned.clone(), 1)) });
+        self.list(pinned.clone(), 1);
+        pinned
+    }
+
+    fn list(self, pinned: Arc<Pinned>, handles: usize) {
+        let entry = Entry { end: pinned.range.end, pinned: Some((pinned, handles)) };
+        RANGES.lock().insert(self.0, entry);
         std::mem::forget(self);
         SETTLED.notify_all();
-        pinned
     }
 }
 

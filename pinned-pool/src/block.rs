@@ -21,6 +21,7 @@ use crate::size_class::{Class, Layout};
 pub(crate) struct Block {
     address: AtomicUsize,
     bytes: AtomicUsize,
+    region: AtomicUsize,
     /// The size of the buffer that a caller holds, or 0 while the pool has the block.
     asked: AtomicUsize,
     pool: AtomicPtr<Shared>,
@@ -65,9 +66,15 @@ impl Block {
         self.address.load(Relaxed)
     }
 
-    /// The start of its region: no region with several blocks is longer than its alignment.
+    /// Tells it from every other block. Its address does not: memory that vanishes with its context
+    /// can be mapped anew while the old block is still on the books.
+    pub fn id(&self) -> usize {
+        ptr::from_ref(self).addr()
+    }
+
+    /// The id of its region's first block.
     pub fn region(&self) -> usize {
-        self.address() & !(HOST_ALIGNMENT - 1)
+        self.region.load(Relaxed)
     }
 
     #[inline]
@@ -140,30 +147,35 @@ impl Records {
         for (index, block) in records.blocks.iter().enumerate() {
             block.address.store(start + index * layout.block_bytes, Relaxed);
             block.bytes.store(layout.block_bytes, Relaxed);
+            block.region.store(records.blocks[0].id(), Relaxed);
             block.pool.store(pool.cast_mut(), Relaxed);
             block.context.store(ptr::from_ref(context).cast_mut(), Relaxed);
             block.class.store(layout.class.0, Relaxed);
             block.pageable.set(pageable);
             block.poisoned.set(false);
         }
-        records.point_entries_at(records);
+        records.entries().for_each(|entry| entry.store(ptr::from_ref(records).cast_mut(), Release));
         Some(records)
     }
 
     /// Makes the region unfindable. Call it before its addresses can be mapped again.
     pub fn withdraw(&'static self) {
-        self.point_entries_at(ptr::null());
+        let this = ptr::from_ref(self).cast_mut();
+        for entry in self.entries() {
+            // A newer region has the entry if this one's memory vanished with its context.
+            let _ = entry.compare_exchange(this, ptr::null_mut(), Release, Relaxed);
+        }
         SPARE.lock().entry(self.blocks.len()).or_default().push(self);
     }
 
-    fn point_entries_at(&self, records: *const Self) {
+    fn entries(&self) -> impl Iterator<Item = &'static AtomicPtr<Self>> {
         let start = self.start.load(Relaxed);
         let end = start + self.blocks.len() * self.blocks[0].bytes();
-        for address in (start..end).step_by(HOST_ALIGNMENT) {
+        (start..end).step_by(HOST_ALIGNMENT).map(|address| {
             let leaf = ROOT[address / LEAF_SPAN].get_or_init(|| {
                 Box::new([const { AtomicPtr::new(ptr::null_mut()) }; LEAF_SPAN / HOST_ALIGNMENT])
             });
-            leaf[address % LEAF_SPAN / HOST_ALIGNMENT].store(records.cast_mut(), Release);
-        }
+            &leaf[address % LEAF_SPAN / HOST_ALIGNMENT]
+        })
     }
 }

@@ -30,7 +30,7 @@ pub(crate) struct Depot {
     next_origin: Origin,
     /// The sum of the caches' allowances.
     allowed: usize,
-    /// The starts of regions that have fallen idle and are not worth keeping.
+    /// The ids of regions that have fallen idle and are not worth keeping.
     unwanted: Vec<usize>,
     /// Regions on their way back to the system, which happens outside the lock.
     pub retired: Vec<Region>,
@@ -214,8 +214,8 @@ impl Depot {
     }
 
     fn next_to_retire(&mut self, keep: usize) -> Option<Region> {
-        while let Some(start) = self.unwanted.pop() {
-            if let Some(region) = self.shelves.remove_if_unused(start) {
+        while let Some(id) = self.unwanted.pop() {
+            if let Some(region) = self.shelves.remove_if_unused(id) {
                 return Some(region);
             }
         }

@@ -16,7 +16,7 @@ struct Shelf {
     unused_since: Option<u64>,
 }
 
-/// Context, class, block size and start of a region.
+/// Context, class, block size and id of a region.
 type Key = (ContextId, Class, usize, usize);
 
 fn key(block: BlockRef) -> Key {
@@ -25,10 +25,10 @@ fn key(block: BlockRef) -> Key {
 
 #[derive(Default)]
 pub(crate) struct Shelves {
-    by_start: FxHashMap<usize, Shelf>,
+    by_id: FxHashMap<usize, Shelf>,
     /// The regions that have an idle block to give.
     stocked: BTreeSet<Key>,
-    /// The starts of the regions that could be released, least recently used first.
+    /// The ids of the regions that could be released, least recently used first.
     unused: BTreeMap<u64, usize>,
     clock: u64,
     idle_bytes: usize,
@@ -42,15 +42,14 @@ impl Shelves {
     /// Adds a region, and returns its first block. The others are idle.
     pub fn add(&mut self, region: Region) -> BlockRef {
         let (first, rest) = region.blocks().split_first().expect("a region has a block");
-        self.by_start
-            .insert(first.region(), Shelf { region, idle: Vec::new(), unused_since: None });
+        self.by_id.insert(first.region(), Shelf { region, idle: Vec::new(), unused_since: None });
         rest.iter().rev().for_each(|block| _ = self.put(block));
         first
     }
 
     /// Shelves an idle block, and says whether its whole region is idle now.
     pub fn put(&mut self, block: BlockRef) -> bool {
-        let shelf = self.by_start.get_mut(&block.region()).expect("a block keeps its region");
+        let shelf = self.by_id.get_mut(&block.region()).expect("a block keeps its region");
         if shelf.idle.is_empty() && !block.pageable.get() {
             self.stocked.insert(key(block));
         }
@@ -66,7 +65,7 @@ impl Shelves {
     }
 
     /// Takes up to `most` idle blocks from one region, for buffers of `bytes`. Always choosing the
-    /// lowest address lets the other regions fall idle.
+    /// lowest id lets the other regions fall idle.
     pub fn take(
         &mut self,
         context: ContextId,
@@ -76,10 +75,10 @@ impl Shelves {
     ) -> Vec<BlockRef> {
         let largest = if class == Class::NONE { bytes + HOST_ALIGNMENT - 1 } else { class.bytes() };
         let fitting = (context, class, bytes, 0)..=(context, class, largest, usize::MAX);
-        let Some(&found @ (_, _, block_bytes, start)) = self.stocked.range(fitting).next() else {
+        let Some(&found @ (_, _, block_bytes, id)) = self.stocked.range(fitting).next() else {
             return Vec::new();
         };
-        let shelf = self.by_start.get_mut(&start).expect("a stocked region exists");
+        let shelf = self.by_id.get_mut(&id).expect("a stocked region exists");
         let taken = shelf.idle.split_off(shelf.idle.len().saturating_sub(most));
         self.idle_bytes -= taken.len() * block_bytes;
         if shelf.idle.is_empty() {
@@ -91,10 +90,10 @@ impl Shelves {
         taken
     }
 
-    /// Removes the region that starts at `start`, if it is there and wholly idle.
-    pub fn remove_if_unused(&mut self, start: usize) -> Option<Region> {
-        self.unused.remove(&self.by_start.get(&start)?.unused_since?);
-        let Shelf { region, idle, .. } = self.by_start.remove(&start)?;
+    /// Removes the region with this `id`, if it is there and wholly idle.
+    pub fn remove_if_unused(&mut self, id: usize) -> Option<Region> {
+        self.unused.remove(&self.by_id.get(&id)?.unused_since?);
+        let Shelf { region, idle, .. } = self.by_id.remove(&id)?;
         self.stocked.remove(&key(idle[0]));
         self.idle_bytes -= region.bytes();
         Some(region)
@@ -107,6 +106,6 @@ impl Shelves {
 
     /// The first block of each wholly idle region.
     pub fn unused(&self) -> impl Iterator<Item = BlockRef> {
-        self.unused.values().map(|start| &self.by_start[start].region.blocks()[0])
+        self.unused.values().map(|id| &self.by_id[id].region.blocks()[0])
     }
 }

@@ -16,7 +16,7 @@ pub(crate) enum Line {
     Stream(StreamId),
     Everything,
     Graphs,
-    /// The block at this address waits for a mixture of its own.
+    /// The block with this id waits for a mixture of its own.
     Alone(usize),
 }
 

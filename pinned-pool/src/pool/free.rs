@@ -150,11 +150,11 @@ pub(crate) unsafe fn mark(block: BlockRef, fence: Fence) {
     let pool = unsafe { pool_of(block) };
     // A buffer that lives long must not gather fences without end.
     let oldest =
-        pool.marks.lock().get(&block.address()).map(|marks| marks[..marks.len().min(2)].to_vec());
+        pool.marks.lock().get(&block.id()).map(|marks| marks[..marks.len().min(2)].to_vec());
     oldest.iter().flatten().for_each(|fence| _ = fence.poll());
 
     let mut marks = pool.marks.lock();
-    let marks = marks.entry(block.address()).or_default();
+    let marks = marks.entry(block.id()).or_default();
     marks.retain(|earlier| earlier.known_progress() != Progress::Passed && !earlier.is(&fence));
     marks.push(fence);
     block.marked.set(true);
@@ -195,8 +195,8 @@ impl Shared {
             return behind;
         }
         block.marked.set(false);
-        let marks = self.marks.lock().remove(&block.address()).unwrap_or_default();
+        let marks = self.marks.lock().remove(&block.id()).unwrap_or_default();
         let fences = marks.into_iter().chain(behind.map(|(_, fence)| fence));
-        Some((Line::Alone(block.address()), Fence::all(fences)))
+        Some((Line::Alone(block.id()), Fence::all(fences)))
     }
 }

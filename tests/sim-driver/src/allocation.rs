@@ -107,7 +107,7 @@ pub fn alloc_host(out: Out<Address>, len: usize, flags: u32) -> Result {
         return out.set(0);
     }
     let place = Place::Host { numa_node: CONFIG.numa_node(card) };
-    let start = driver.memory.charge(place, len, || pages::map_shared(len))?;
+    let start = driver.memory.charge(place, len, || pages::map_pinned(len))?;
     let region = Region::new(start, len, place, Origin::Allocated);
     let host_flags = flags | DEVICE_MAP;
     driver.memory.insert(Region { context, card, charged: len, host_flags, ..region });

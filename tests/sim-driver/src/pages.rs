@@ -28,6 +28,18 @@ pub fn map_shared(len: usize) -> Result<Address> {
     unsafe { mmap(0, len, PROT_READ | PROT_WRITE, MAP_SHARED) }
 }
 
+/// Shared memory, on a 2 MiB boundary from that size on, as `cuMemHostAlloc` gives it.
+pub fn map_pinned(len: usize) -> Result<Address> {
+    const HUGE_PAGE: usize = 2 << 20;
+    if len < HUGE_PAGE {
+        return map_shared(len);
+    }
+    let whole = len.checked_next_multiple_of(4096).ok_or(Error::OUT_OF_MEMORY)?;
+    let start = reserve(whole, HUGE_PAGE, 0)?;
+    // SAFETY: the addresses have just been reserved.
+    unsafe { mmap(start, len, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED) }
+}
+
 /// Addresses with nothing behind them, at `hint` if that is free and aligned.
 pub fn reserve(len: usize, alignment: usize, hint: Address) -> Result<Address> {
     let padded = len.checked_add(alignment).ok_or(Error::OUT_OF_MEMORY)?;

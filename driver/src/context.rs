@@ -1,5 +1,6 @@
 //! The CUDA contexts that we have met, and whether they still exist.
 
+use std::cell::Cell;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -53,6 +54,18 @@ impl Context {
         }
         let reset = find(|known| known.handle == handle && known.witness.is_none());
         reset.map(|old| Self::primary(old.card)).transpose()
+    }
+
+    /// Makes fences on all work cover the thread's context, if it has one: the driver cannot list
+    /// those that are not primary. Takes no lock if the thread was in the same one last time.
+    #[inline]
+    pub fn meet_current() -> Result<()> {
+        thread_local!(static MET: Cell<Option<ContextId>> = const { Cell::new(None) });
+        if let Some(id) = Self::current_id().filter(|&id| MET.get() != Some(id)) {
+            Self::meet(current_handle(api()?)?, id)?;
+            MET.set(Some(id));
+        }
+        Ok(())
     }
 
     /// The context for host memory: the thread's, else one that is active, else card 0's.

@@ -74,6 +74,7 @@ impl Fence {
     /// the work.
     pub fn after_everything() -> Result<Self> {
         api::api()?;
+        Context::meet_current()?;
         let fence = Self::late_after_everything();
         fence.seal();
         fence.outcome().cloned().unwrap_or(Ok(())).map(|()| fence)

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pinlane_driver::internal::{Progress, process};
+use pinlane_driver::internal::{Context, Progress, process};
 use pinlane_driver::{Error, ErrorKind, Fence, RawStream, Result};
 
 use super::Shared;
@@ -69,7 +69,9 @@ pub(crate) unsafe fn free(block: BlockRef, after: After<'_>) -> Result<()> {
     let line = match after {
         After::Nothing => None,
         After::Stream(stream) => Some(line_of(stream)),
-        After::Everything | After::EverythingLater => Some(Ok(Line::Everything)),
+        After::Everything | After::EverythingLater => {
+            Some(Context::meet_current().map(|()| Line::Everything))
+        }
     };
     let warm = !block.marked.get()
         && local::with_cache(block.pool(), block.context().id(), |cache| match line {

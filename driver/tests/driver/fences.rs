@@ -1,0 +1,139 @@
+//! Fences pass when their work has ended, and not before.
+
+use std::time::Duration;
+
+use pinlane_driver::{
+    ErrorKind, Fence, RawStream, collect, release_graph_buffers, set_capture_safe,
+};
+use pinlane_testkit::{Gate, OwnContext, Stream, bind, eventually, fork, isolated};
+
+const MOMENT: Duration = Duration::from_millis(50);
+
+fn on(stream: &Stream) -> RawStream<'_> {
+    // SAFETY: the result borrows the stream.
+    unsafe { RawStream::from_handle(stream.handle().cast()) }
+}
+
+#[test]
+fn a_fence_covers_the_work_before_it_and_outlives_its_stream() {
+    isolated(|| {
+        bind(0);
+        for stream in [Stream::new(), Stream::legacy(), Stream::per_thread()] {
+            let gate = Gate::stall(&stream);
+            let fences = [Fence::after(&on(&stream)).unwrap(), Fence::after_everything().unwrap()];
+            let _later = Gate::stall(&stream);
+            drop(stream);
+            assert!(fences.iter().all(|fence| !fence.has_passed().unwrap()));
+            let opened = gate.open_after(MOMENT);
+            for fence in fences {
+                fence.wait().unwrap();
+                assert!(opened() && fence.has_passed().unwrap());
+            }
+        }
+    });
+}
+
+#[test]
+fn a_fence_orders_another_stream_without_blocking_the_caller() {
+    isolated(|| {
+        bind(0);
+        let (first, second) = (Stream::new(), Stream::new());
+        let gate = Gate::stall(&first);
+        Fence::after(&on(&first)).unwrap().order_before(&on(&second)).unwrap();
+        assert!(!second.is_idle());
+        gate.open();
+        eventually(|| second.is_idle());
+    });
+}
+
+#[test]
+fn a_fence_passes_when_its_context_is_destroyed() {
+    isolated(|| {
+        let own = OwnContext::new(0);
+        let stream = Stream::new();
+        let _opened = Gate::stall(&stream).open_after(MOMENT);
+        let fences = [Fence::after(&on(&stream)).unwrap(), Fence::after_everything().unwrap()];
+        drop(own);
+        assert!(fences.iter().all(|fence| fence.has_passed().unwrap()));
+    });
+}
+
+#[test]
+fn fences_made_during_a_capture_are_held_and_leave_it_alone() {
+    isolated(|| {
+        bind(0);
+        set_capture_safe(true);
+        let stream = Stream::new();
+        let capture = stream.begin_capture();
+        let (graph, all) =
+            (Fence::after(&on(&stream)).unwrap(), Fence::after_everything().unwrap());
+        for held in [&graph, &all] {
+            assert!(!held.has_passed().unwrap());
+            assert_eq!(held.wait().unwrap_err().kind(), ErrorKind::Capturing);
+        }
+        // SAFETY: the stream outlives the attempt.
+        let attached = unsafe { pinlane_driver::Stream::attach_handle(stream.handle().cast()) };
+        assert_eq!(attached.unwrap_err().kind(), ErrorKind::Capturing);
+        capture.end().unwrap();
+        collect().unwrap();
+        all.wait().unwrap();
+        assert!(!graph.has_passed().unwrap());
+        // SAFETY: the graph is gone.
+        unsafe { release_graph_buffers() }.unwrap();
+        graph.wait().unwrap();
+    });
+}
+
+#[test]
+fn a_forked_child_is_refused_and_may_drop_its_streams_and_fences() {
+    isolated(|| {
+        bind(0);
+        let stream = pinlane_driver::Stream::new().unwrap();
+        let fence = Fence::after(&stream).unwrap();
+        fork(move || {
+            for refused in [fence.wait(), stream.synchronize(), collect()] {
+                assert_eq!(refused.unwrap_err().kind(), ErrorKind::Forked);
+            }
+        });
+    });
+}
+
+mod simulated {
+    use pinlane_testkit::{Isolated, sim};
+
+    use super::*;
+
+    #[test]
+    fn a_fence_after_everything_covers_other_cards_on_old_drivers_too() {
+        for version in [13000, 12040] {
+            Isolated::new().sim("DRIVER_VERSION", version).run(|| {
+                bind(1);
+                let opened = Gate::stall(&Stream::new()).open_after(MOMENT);
+                bind(0);
+                Fence::after_everything().unwrap().wait().unwrap();
+                assert!(opened());
+            });
+        }
+    }
+
+    #[test]
+    fn a_fence_whose_query_failed_never_passes() {
+        isolated(|| {
+            bind(0);
+            let fence = Fence::after(&RawStream::LEGACY).unwrap();
+            sim::fail("cuEventQuery").once();
+            assert!(
+                fence.has_passed().is_err() && fence.has_passed().is_err() && fence.wait().is_err()
+            );
+        });
+    }
+
+    #[test]
+    fn events_are_recycled() {
+        isolated(|| {
+            bind(0);
+            (0..100).for_each(|_| Fence::after(&RawStream::LEGACY).unwrap().wait().unwrap());
+            assert_eq!(sim::calls("cuEventCreate"), 1);
+        });
+    }
+}

@@ -1,0 +1,183 @@
+//! Uploads and downloads of any host memory.
+
+use pinlane_pinned_pool::{Config, PinnedPool, raw};
+use pinlane_testkit::{DeviceBuffer, Gate, KIB, MIB, Stream};
+
+use crate::rig::*;
+
+/// `device` must be long enough, and outlive the copy.
+pub fn upload(pool: &PinnedPool, device: &DeviceBuffer, from: &[u8], stream: &Stream) {
+    // SAFETY: the source is borrowed.
+    unsafe { raw::upload(pool, device.address(), from.as_ptr(), from.len(), &on(stream)) }.unwrap();
+}
+
+/// `device` must be long enough.
+pub fn download(pool: &PinnedPool, to: &mut [u8], device: &DeviceBuffer, stream: &Stream) {
+    // SAFETY: both are borrowed.
+    unsafe { raw::download(pool, to.as_mut_ptr(), device.address(), to.len(), &on(stream)) }
+        .unwrap();
+}
+
+fn every_kind_of_stream() -> [Stream; 3] {
+    [Stream::new(), Stream::legacy(), Stream::per_thread()]
+}
+
+#[test]
+fn odd_sizes_at_odd_addresses_arrive_and_their_neighbours_are_untouched() {
+    for_each_backing(|config| {
+        let (pool, source) = (PinnedPool::new(config), pattern(22 * MIB));
+        let lens = [0, 1, 4097, MIB + 1, 8 * MIB - 1, 8 * MIB, 8 * MIB + 1, 21 * MIB + 12_345];
+        let streams = every_kind_of_stream();
+        for (turn, len) in lens.into_iter().enumerate() {
+            let (stream, skew) = (&streams[turn % 3], 1 + 9 * turn);
+            let (device, mut back) = (DeviceBuffer::new(len + 128), vec![0; len + 128]);
+            let (from, on_card) = (&source[turn..][..len], device.address() + skew as u64);
+            // SAFETY: every range lies within its buffer.
+            unsafe {
+                raw::upload(&pool, on_card, from.as_ptr(), len, &on(stream)).unwrap();
+                raw::download(&pool, back.as_mut_ptr().add(skew), on_card, len, &on(stream))
+                    .unwrap();
+            }
+            let expected = [&vec![0; skew], from, &vec![0; 128 - skew]].concat();
+            assert!(back == expected && device.read() == expected, "{len} bytes");
+        }
+        assert_eq!(stats(&pool).live_bytes, 0);
+    });
+}
+
+#[test]
+fn copies_keep_stream_order_and_return_the_host_memory() {
+    with_pool(|pool| {
+        for (stream, len) in every_kind_of_stream().iter().flat_map(|s| [(s, KIB), (s, 9 * MIB)]) {
+            let (device, later) = (DeviceBuffer::new(len), DeviceBuffer::new(len));
+            let (mut pageable, mut pinned) = (vec![0; len], pool.alloc::<u8>(len).unwrap());
+            for host in [&mut pageable[..], &mut pinned[..]] {
+                host.fill(2);
+                let _ = stall_briefly(stream);
+                // SAFETY: the device buffers outlive the downloads, which wait for the stream.
+                unsafe {
+                    stream.memset(device.address(), 1, len);
+                    upload(pool, &device, host, stream);
+                    host.fill(3);
+                    stream.copy(later.address(), device.address(), len);
+                    let _ = stall_briefly(stream);
+                    stream.memset(device.address(), 4, len);
+                }
+                download(pool, host, &device, stream);
+                assert_filled(host, 4);
+                assert_filled(&later.read(), 2);
+            }
+        }
+    });
+}
+
+#[test]
+fn asynchronous_copies_of_pinned_memory_return_at_once_with_a_fence() {
+    with_pool(|pool| {
+        for stream in every_kind_of_stream() {
+            let (device, source) = (DeviceBuffer::new(MIB), Buffer::filled(pool, MIB, 0xAA));
+            let (mut back, gate) = (pool.alloc_zeroed::<u8>(MIB).unwrap(), Gate::stall(&stream));
+            let (address, stream) = (device.address(), on(&stream));
+            // SAFETY: nothing touches the buffers until the fences have passed.
+            let (up, down) = unsafe {
+                let up = raw::upload_async(pool, address, source.ptr(), MIB, &stream).unwrap();
+                (up, raw::download_async(pool, back.as_mut_ptr(), address, MIB, &stream).unwrap())
+            };
+            assert!(!up.has_passed().unwrap() && !down.has_passed().unwrap());
+            gate.open();
+            down.wait().unwrap();
+            assert!(up.has_passed().unwrap());
+            assert_filled(&back, 0xAA);
+        }
+    });
+}
+
+#[test]
+fn asynchronous_copies_of_pageable_memory_are_done_when_their_fence_has_passed() {
+    with_pool(|pool| {
+        for len in [KIB, 9 * MIB] {
+            let (stream, device, mut host) = (Stream::new(), DeviceBuffer::new(len), pattern(len));
+            let (address, _) = (device.address(), stall_briefly(&stream));
+            // SAFETY: nothing touches the vector until each fence has passed.
+            unsafe {
+                let up = raw::upload_async(pool, address, host.as_ptr(), len, &on(&stream));
+                up.unwrap().wait().unwrap();
+                host.fill(0);
+                let down = raw::download_async(pool, host.as_mut_ptr(), address, len, &on(&stream));
+                down.unwrap().wait().unwrap();
+            }
+            assert!(host == pattern(len));
+        }
+    });
+}
+
+#[test]
+fn a_copy_stays_within_the_limit_and_works_when_that_is_used_up() {
+    on_card(|| {
+        let pool = PinnedPool::new(Config::new().limit_bytes(8 * MIB));
+        let (stream, source) = (Stream::new(), pattern(24 * MIB));
+        for held in [0, 8 * MIB] {
+            let (_held, device) = (Buffer::take(&pool, held), DeviceBuffer::new(24 * MIB));
+            upload(&pool, &device, &source, &stream);
+            stream.synchronize();
+            assert!(device.read() == source);
+            assert!(stats(&pool).peak_locked_bytes <= held.max(2 * MIB));
+        }
+    });
+}
+
+mod simulated {
+    use pinlane_testkit::{bind, current_context, eventually, sim};
+
+    use super::*;
+
+    #[test]
+    fn pinned_memory_takes_one_copy_and_a_warm_staged_one_pins_nothing() {
+        with_pool(|pool| {
+            let (stream, device) = (Stream::new(), DeviceBuffer::new(16 * MIB));
+            let copies = |from: &[u8]| {
+                let calls =
+                    sim::calls_during("cuMemcpyHtoDAsync", || upload(pool, &device, from, &stream));
+                stream.synchronize();
+                calls
+            };
+            assert_eq!(copies(&pool.alloc(16 * MIB).unwrap()), 1);
+            let has_helpers = std::thread::available_parallelism().unwrap().get() > 1;
+            assert_eq!(copies(&pattern(16 * MIB)) > 1, has_helpers);
+            assert_eq!(
+                sim::calls_during("cuMemHostRegister", || _ = copies(&pattern(16 * MIB))),
+                0
+            );
+        });
+    }
+
+    #[test]
+    fn a_staged_copy_works_from_a_thread_on_another_card() {
+        with_pool(|pool| {
+            let (stream, device) = (Stream::new(), DeviceBuffer::new(9 * MIB));
+            let (other, mut back) = (bind(1), vec![0; 9 * MIB]);
+            upload(pool, &device, &pattern(9 * MIB), &stream);
+            download(pool, &mut back, &device, &stream);
+            assert!(back == pattern(9 * MIB) && current_context() == other);
+        });
+    }
+
+    #[test]
+    fn a_staged_copy_that_fails_halfway_says_so_and_returns_its_pieces() {
+        with_pool(|pool| {
+            let (device, mut host) = (DeviceBuffer::new(9 * MIB), vec![0u8; 9 * MIB]);
+            for stream in every_kind_of_stream() {
+                for call in ["cuMemcpyDtoHAsync", "cuEventRecord", "cuEventSynchronize"] {
+                    let injected = sim::faults_injected();
+                    sim::fail(call).nth(5).once();
+                    let (to, from) = (host.as_mut_ptr(), device.address());
+                    // SAFETY: both outlive the call.
+                    let copied = unsafe { raw::download(pool, to, from, 9 * MIB, &on(&stream)) };
+                    assert_eq!(copied.is_err(), sim::faults_injected() > injected, "{call}");
+                    sim::clear_faults();
+                    eventually(|| pool.trim(0).is_ok() && sim::pinned_bytes() == 0);
+                }
+            }
+        });
+    }
+}

@@ -1,0 +1,143 @@
+//! Safe Rust cannot race with cudarc's copies.
+
+use std::sync::Arc;
+
+use pinlane_pinned_pool::{Config, ErrorKind, PinnedPool, PinnedVec};
+use pinlane_testkit::cudarc::driver::{CudaContext, CudaStream};
+use pinlane_testkit::{Gate, KIB, MIB, Stream, isolated};
+
+use crate::rig::*;
+
+const LEN: usize = 64 * KIB;
+
+fn raw(stream: &CudaStream) -> Stream {
+    // SAFETY: the tests drop the result first.
+    unsafe { Stream::borrowed(stream.cu_stream()) }
+}
+
+/// cudarc tracks copies only once its context has created a stream, so the default ones run twice.
+fn on_every_stream(body: impl Fn(&PinnedPool, &Arc<CudaStream>)) {
+    isolated(|| {
+        let (pool, context) = (PinnedPool::new(Config::new()), CudaContext::new(0).unwrap());
+        let defaults = [context.default_stream(), context.per_thread_stream()];
+        defaults.iter().for_each(|stream| body(&pool, stream));
+        let created = context.new_stream().unwrap();
+        defaults.iter().chain([&created]).for_each(|stream| body(&pool, stream));
+    });
+}
+
+#[test]
+fn reading_waits_for_a_queued_download() {
+    on_every_stream(|pool, stream| {
+        let device = stream.clone_htod(&vec![7u8; LEN]).unwrap();
+        let (mut buffer, mut vector) =
+            (pool.alloc_zeroed::<u8>(LEN).unwrap(), PinnedVec::new(pool));
+        let mut registered = pool.register(vec![0u8; LEN]).unwrap();
+        vector.resize(LEN, 0u8).unwrap();
+
+        let _ = stall_briefly(&raw(stream));
+        stream.memcpy_dtoh(&device, &mut buffer).unwrap();
+        assert_filled(&buffer, 7);
+        let _ = stall_briefly(&raw(stream));
+        stream.memcpy_dtoh(&device, &mut vector).unwrap();
+        vector.resize(4 * LEN, 7).unwrap();
+        assert_filled(&vector, 7);
+        let _ = stall_briefly(&raw(stream));
+        stream.memcpy_dtoh(&device, &mut registered).unwrap();
+        assert_filled(&registered, 7);
+    });
+}
+
+#[test]
+fn forgetting_the_slice_that_a_download_was_given_changes_nothing() {
+    on_every_stream(|pool, stream| {
+        let device = stream.clone_htod(&[7u8; 4]).unwrap();
+        let mut buffer = pool.alloc_zeroed::<u8>(8).unwrap();
+        let _ = stall_briefly(&raw(stream));
+        let mut part = std::mem::ManuallyDrop::new(buffer.slice_mut(2..6));
+        stream.memcpy_dtoh(&device, &mut *part).unwrap();
+        assert_eq!(buffer[..], [0, 0, 7, 7, 7, 7, 0, 0]);
+    });
+}
+
+#[test]
+fn writing_waits_for_every_queued_upload() {
+    on_every_stream(|pool, stream| {
+        let [mut first, mut second] = [(); 2].map(|()| stream.alloc_zeros::<u8>(LEN).unwrap());
+        let mut buffer = pool.alloc_from_slice(&vec![7u8; 2 * LEN]).unwrap();
+        stream.memcpy_htod(&buffer.slice(..LEN), &mut first).unwrap();
+        let _ = stall_briefly(&raw(stream));
+        stream.memcpy_htod(&buffer.slice(LEN..), &mut second).unwrap();
+        buffer.fill(0);
+        for device in [first, second] {
+            assert_filled(&stream.clone_dtoh(&device).unwrap(), 7);
+        }
+    });
+}
+
+#[test]
+fn a_borrowed_registration_waits_for_its_download_before_it_ends() {
+    on_every_stream(|pool, stream| {
+        let (device, mut memory) = (stream.clone_htod(&vec![7u8; LEN]).unwrap(), vec![0u8; LEN]);
+        let queued = pool.with_registered(&mut memory, |pinned| {
+            let _ = stall_briefly(&raw(stream));
+            stream.memcpy_dtoh(&device, pinned)
+        });
+        queued.unwrap().unwrap();
+        assert_filled(&memory, 7);
+    });
+}
+
+#[test]
+fn a_buffer_freed_on_one_stream_waits_for_its_copy_on_another() {
+    on_every_stream(|pool, stream| {
+        let (other, mut device) = (Stream::new(), stream.alloc_zeros::<u8>(LEN).unwrap());
+        let buffer = pool.alloc_from_slice(&vec![7u8; LEN]).unwrap();
+        let (address, opened) = (buffer.as_ptr() as usize, stall_briefly(&raw(stream)));
+        stream.memcpy_htod(&buffer, &mut device).unwrap();
+        buffer.free_async(&on(&other)).unwrap();
+        other.synchronize();
+        assert!(!hands_out(pool, address, LEN) || opened());
+        assert_filled(&stream.clone_dtoh(&device).unwrap(), 7);
+    });
+}
+
+#[test]
+fn an_upload_on_one_stream_follows_a_download_on_another_without_blocking() {
+    with_pool(|pool| {
+        let context = CudaContext::new(0).unwrap();
+        let [down, up] = [(); 2].map(|()| context.new_stream().unwrap());
+        let (source, mut target) =
+            (down.clone_htod(&vec![7u8; LEN]).unwrap(), up.alloc_zeros::<u8>(LEN).unwrap());
+        let (mut buffer, gate) = (pool.alloc_zeroed::<u8>(LEN).unwrap(), Gate::stall(&raw(&down)));
+        down.memcpy_dtoh(&source, &mut buffer).unwrap();
+        up.memcpy_htod(&buffer, &mut target).unwrap();
+        assert!(!raw(&up).is_idle());
+        gate.open();
+        assert_filled(&up.clone_dtoh(&target).unwrap(), 7);
+    });
+}
+
+#[test]
+fn the_pools_copies_take_plain_slices_and_check_their_lengths() {
+    on_every_stream(|pool, stream| {
+        let (source, mut back) = (pattern(9 * MIB), vec![0; 9 * MIB + 1]);
+        let mut device = stream.alloc_zeros::<u8>(9 * MIB).unwrap();
+        pool.upload(&source, &mut device, stream).unwrap();
+        pool.download(&device, &mut back, stream).unwrap();
+        assert!(back[..9 * MIB] == source && back[9 * MIB] == 0);
+        refused(pool.upload(&back, &mut device, stream), ErrorKind::InvalidArgument, &["9437185"]);
+        refused(pool.download(&device, &mut back[..1], stream), ErrorKind::InvalidArgument, &[]);
+    });
+}
+
+#[test]
+fn read_only_memory_is_no_destination() {
+    with_pool(|pool| {
+        let stream = CudaContext::new(0).unwrap().default_stream();
+        let mut shared = pool.register_read_only(Arc::<[u8]>::from([1; 8])).unwrap();
+        let device = stream.clone_htod(&shared).unwrap();
+        let write = std::panic::AssertUnwindSafe(|| stream.memcpy_dtoh(&device, &mut shared));
+        assert!(std::panic::catch_unwind(write).is_err());
+    });
+}

@@ -1,0 +1,16 @@
+//! The pinned pool as its users meet it. Everything outside a `mod simulated` also runs on a GPU.
+#![cfg(not(loom))]
+
+mod capture;
+mod copies;
+#[cfg(feature = "cudarc")]
+mod cudarc;
+mod inside;
+mod lifetime;
+mod limits;
+mod registration;
+mod reuse;
+mod rig;
+mod sizes;
+mod streams;
+mod typed;

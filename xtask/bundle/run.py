@@ -78,6 +78,7 @@ class Job:
     build: Future[Outcome] | None = None
     echo: bool = False  # Its output is a result, so it goes in the summary too.
     shown_lines: int = 24
+    run: Callable[[Command, float], Outcome] = execute
 
 
 class Bundle:
@@ -137,11 +138,44 @@ class Bundle:
             build.result()
 
 
+def run_rust_tests_on_gpu(command: Command, seconds: float) -> Outcome:
+    """Runs a program's tests in one process, and again each alone if it does not pass there.
+
+    A process takes a second to start CUDA, and many at once exhaust the card's channels.
+    """
+    start, program = time.monotonic(), command[0]
+    listed = re.findall(r"^(\S+): test$", execute([*command, "--list"], 10).output, re.MULTILINE)
+    # Tests in a module `simulated` need the simulated driver's controls; ignored ones need a GPU.
+    wanted = [name for name in listed if "simulated::" not in name]
+    serially: Command = [program, "--exact", "--include-ignored", "--test-threads=1"]
+    sharing = ["PINLANE_TESTKIT_SHARE=1", "CUDA_DEVICE_MAX_CONNECTIONS=32"]
+    sharing += ["CUDA_MODULE_LOADING=EAGER"]
+
+    def left() -> float:
+        return seconds - (time.monotonic() - start)
+
+    passed, untried, log = set[str](), list(wanted), ""
+    while untried and left() > 0:
+        shared = execute(["env", *sharing, *serially, *untried], left())
+        tried = dict(re.findall(r"^test (\S+) .*?\.\.\. (\w*)", shared.output, re.MULTILINE))
+        log += shared.output
+        # With no test to blame, the process failed on its way out, and so all run again alone.
+        if shared.code == 0 or set(tried.values()) != {"ok"}:
+            passed |= {name for name, verdict in tried.items() if verdict == "ok"}
+        untried = [name for name in untried if name not in tried] if tried else []
+    for name in [name for name in wanted if name not in passed]:
+        alone = execute([*serially, name], min(12, left())) if left() > 0 else Outcome(None, "")
+        log += f"\nalone, {name}: " + ("ok" if alone.code == 0 else f"FAILED{alone.output}")
+        passed |= {name} if alone.code == 0 else set()
+    failed = len(wanted) - len(passed)
+    log += f"\n{len(passed)} passed, {failed} failed, {len(listed) - len(wanted)} skipped\n"
+    return Outcome(1 if failed else 0, log, time.monotonic() - start)
+
+
 def rust(bundle: Bundle) -> list[Job]:
-    # Ignored tests need a GPU; those in a module `simulated` need the simulated driver's controls.
-    selection = [] if bundle.simulated else ["--include-ignored", "--skip", "simulated::"]
+    run = execute if bundle.simulated else run_rust_tests_on_gpu
     programs = sorted((bundle.root / "rust-tests").iterdir())
-    return [Job(program.name, [program, *selection], 60) for program in programs]
+    return [Job(program.name, [program], 60, run=run) for program in programs]
 
 
 def cpp(bundle: Bundle) -> list[Job]:
@@ -233,7 +267,7 @@ def run_job(job: Job, deadline: float, may_run: bool) -> Outcome:
     if not may_run:
         return Outcome(CANNOT_RUN_HERE, "built, but it needs a GPU\n")
     seconds = min(job.seconds, deadline - time.monotonic())
-    return execute(job.command, seconds) if seconds > 0 else Outcome(None, "it never started\n")
+    return job.run(job.command, seconds) if seconds > 0 else Outcome(None, "it never started\n")
 
 
 def run_step(name: str, jobs: list[Job], bundle: Bundle, logs: Path, report: Report) -> None:

@@ -7,6 +7,7 @@ use std::os::fd::FromRawFd;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
@@ -14,6 +15,9 @@ use crate::{driver, sim};
 
 /// Tells the child which of its test's isolated bodies to run.
 const BODY_VARIABLE: &str = "PINLANE_TESTKIT_BODY";
+/// Runs bodies without settings in the test's own process. Starting CUDA takes a second on a GPU,
+/// so the GPU script tries that first, one test at a time, and isolates only those that then fail.
+const SHARE_VARIABLE: &str = "PINLANE_TESTKIT_SHARE";
 /// Tells the parent that the body ran to its end.
 const FINISHED: &str = "[the isolated body finished]\n";
 const NO_DRIVER: &str = "there is no libcuda.so.1 on the library path; \
@@ -91,6 +95,12 @@ impl Isolated {
     /// Runs `body` as [`isolated`] does.
     #[track_caller]
     pub fn run(self, body: impl FnOnce()) {
+        let plain = self.variables.is_empty() && self.hidden_symbols.is_empty();
+        let shares = env::var_os(SHARE_VARIABLE).is_some() && env::var_os(BODY_VARIABLE).is_none();
+        if shares && plain && !self.without_driver && self.timeout.is_none() {
+            next_body_number();
+            return run_shared(body);
+        }
         self.run_and_inspect(body, |_| {});
     }
 
@@ -98,8 +108,7 @@ impl Isolated {
     /// up to its exit. `inspect` runs in the parent.
     #[track_caller]
     pub fn run_and_inspect(self, body: impl FnOnce(), inspect: impl FnOnce(&str)) {
-        thread_local!(static BODIES: Cell<u32> = const { Cell::new(0) });
-        let number = BODIES.replace(BODIES.get() + 1).to_string();
+        let number = next_body_number();
         match env::var(BODY_VARIABLE) {
             Ok(wanted) if wanted == number => self.run_here(body),
             Ok(_) => {}
@@ -169,6 +178,23 @@ impl Isolated {
             self.variables
         );
     }
+}
+
+fn next_body_number() -> String {
+    thread_local!(static BODIES: Cell<u32> = const { Cell::new(0) });
+    BODIES.replace(BODIES.get() + 1).to_string()
+}
+
+/// Ends the whole process if `body` hangs.
+fn run_shared(body: impl FnOnce()) {
+    let (_running, ended) = mpsc::channel::<()>();
+    thread::spawn(move || {
+        if ended.recv_timeout(Duration::from_secs(8)) == Err(RecvTimeoutError::Timeout) {
+            // SAFETY: `_exit` has no preconditions.
+            unsafe { libc::_exit(1) };
+        }
+    });
+    body();
 }
 
 /// `None` if it had to be killed.

@@ -10,6 +10,8 @@ use crate::api::types::*;
 use crate::api::{self, Api, api};
 use crate::capture::Relaxed as RelaxedCapture;
 use crate::memory::pinning::Witness;
+use crate::sync::Apart;
+use crate::turnstile::Turnstile;
 use crate::{Card, Error, ErrorKind, Result};
 
 /// A context's number, which the driver never reuses. Its handle does come back after a reset.
@@ -26,7 +28,8 @@ pub struct Context {
     /// Only for a context that is not primary, whose handle dangles once it is destroyed.
     witness: Option<Witness>,
     gone: AtomicBool,
-    pub(crate) spare_events: Mutex<Vec<Handle>>,
+    pub(crate) spare_events: Apart<Mutex<Vec<Handle>>>,
+    pub(crate) turnstile: Apart<Turnstile>,
 }
 
 /// Oldest first. A card's last primary context stays listed after a reset, to name its handle.
@@ -166,8 +169,9 @@ impl Context {
             Some(_) => !old.is_known_gone(),
             None => witness.is_some() || old.card != card,
         });
-        let (gone, spare_events) = Default::default();
-        let context = Box::leak(Box::new(Self { handle, id, card, witness, gone, spare_events }));
+        let (gone, spare_events, turnstile) = Default::default();
+        let context =
+            Box::leak(Box::new(Self { handle, id, card, witness, gone, spare_events, turnstile }));
         known.push(context);
         context
     }

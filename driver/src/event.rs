@@ -20,6 +20,7 @@ impl Event {
     /// Marks the work queued on `stream`, which is in `context`.
     pub fn on_stream(stream: RawStream<'_>, context: &'static Context) -> Result<Self> {
         let event = Self::spare(context)?;
+        let _turn = context.turnstile.enter();
         // SAFETY: the event is ours, and the stream exists while it is borrowed.
         stream.call(|api| unsafe { api.cuEventRecord(event.handle, stream.handle) })?.check()?;
         Ok(event)
@@ -34,6 +35,7 @@ impl Event {
             return unsafe { api.cuCtxSynchronize() }.check().map(|()| None);
         }
         let event = Self::spare(context)?;
+        let _turn = context.turnstile.enter();
         // SAFETY: the event is ours, and callers pass a live context.
         unsafe { api.cuCtxRecordEvent(context.handle, event.handle) }.check()?;
         Ok(Some(event))
@@ -59,6 +61,7 @@ impl Event {
     }
 
     pub fn is_done(&self) -> Result<bool> {
+        let _turn = self.context.turnstile.enter();
         // SAFETY: `call` has checked that the event exists.
         match self.call(|api| Ok(unsafe { api.cuEventQuery(self.handle) }))? {
             Some(status) if status.code == NOT_READY => Ok(false),

@@ -40,6 +40,7 @@ mod process;
 mod stream;
 mod sync;
 mod timeline;
+mod turnstile;
 
 pub use attachment::Stream;
 pub use capture::{collect, is_capture_safe, release_graph_buffers, set_capture_safe};

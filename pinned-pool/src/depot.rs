@@ -2,12 +2,10 @@
 //! thread cache's and is never held across a driver call that can block.
 
 use std::mem;
-use std::sync::Arc;
 
-use pinlane_driver::internal::sync::OwnerLock;
+use pinlane_driver::internal::sync::{Owner, Visits};
 use pinlane_driver::internal::{ContextId, Progress};
 use pinlane_driver::{Error, Fence};
-use rustc_hash::FxHashMap;
 
 use crate::block::BlockRef;
 use crate::config::Config;
@@ -19,14 +17,12 @@ use crate::stats::Stats;
 use crate::thread_cache::{MOST_WAITING, Tally, ThreadCache};
 use crate::waiting::{Line, Origin, Waiting};
 
-pub(crate) type SharedCache = Arc<OwnerLock<ThreadCache>>;
-
 #[derive(Default)]
 pub(crate) struct Depot {
     pub config: Config,
     shelves: Shelves,
     pub waiting: Waiting,
-    caches: FxHashMap<Origin, (ContextId, SharedCache)>,
+    caches: Visits<ThreadCache>,
     next_origin: Origin,
     /// The sum of the caches' allowances.
     allowed: usize,
@@ -48,19 +44,15 @@ impl Depot {
         Self { config, ..Self::default() }
     }
 
-    pub fn add_cache(&mut self, context: ContextId) -> SharedCache {
+    pub fn add_cache(&mut self, context: ContextId) -> Owner<ThreadCache> {
         self.next_origin += 1;
-        let cache = Arc::new(OwnerLock::new(ThreadCache {
-            origin: self.next_origin,
-            ..Default::default()
-        }));
-        self.caches.insert(self.next_origin, (context, cache.clone()));
-        cache
+        let (origin, context) = (self.next_origin, Some(context));
+        self.caches.add(ThreadCache { origin, context, ..Default::default() })
     }
 
-    pub fn remove_cache(&mut self, cache: &mut ThreadCache) {
-        self.drain(cache);
-        self.caches.remove(&cache.origin);
+    pub fn remove_cache(&mut self, cache: &Owner<ThreadCache>) {
+        cache.with(|cache| self.drain(cache));
+        self.caches.remove(cache);
     }
 
     /// Hands out an idle block, and gives `cache` more of its class for the next calls.
@@ -160,22 +152,20 @@ impl Depot {
 
     /// Fetches blocks of `class` from the threads' caches: those that wait, until it finds one idle.
     pub fn steal(&mut self, context: ContextId, class: Class) {
-        let caches = mem::take(&mut self.caches);
-        for (_, cache) in caches.values().filter(|(of, _)| *of == context) {
-            let found = cache.with(|cache| {
-                let idle = cache.idle[class.index()].pop();
-                match idle {
-                    Some(block) => self.shelve(block),
-                    None => cache.waiting.move_to(&mut self.waiting, class.bit()),
-                }
-                self.settle(cache);
-                idle.is_some()
-            });
-            if found {
-                break;
+        let mut found = false;
+        self.visit_caches(|depot, cache| {
+            if found || cache.context != Some(context) {
+                return;
             }
-        }
-        self.caches = caches;
+            match cache.idle[class.index()].pop() {
+                Some(block) => {
+                    found = true;
+                    depot.shelve(block);
+                }
+                None => cache.waiting.move_to(&mut depot.waiting, class.bit()),
+            }
+            depot.settle(cache);
+        });
     }
 
     /// Empties every thread's cache into the depot.
@@ -271,9 +261,9 @@ impl Depot {
         }
     }
 
-    fn visit_caches(&mut self, visit: fn(&mut Self, &mut ThreadCache)) {
-        let caches = mem::take(&mut self.caches);
-        caches.values().for_each(|(_, cache)| cache.with(|cache| visit(self, cache)));
+    fn visit_caches(&mut self, mut visit: impl FnMut(&mut Self, &mut ThreadCache)) {
+        let mut caches = mem::take(&mut self.caches);
+        caches.for_each(|cache| visit(self, cache));
         self.caches = caches;
     }
 

@@ -4,7 +4,7 @@
 //! how the cap covers every thread without a shared counter.
 
 use pinlane_driver::Fence;
-use pinlane_driver::internal::Progress;
+use pinlane_driver::internal::{ContextId, Progress};
 
 use crate::block::BlockRef;
 use crate::size_class::{CLASSES, Class};
@@ -57,13 +57,14 @@ impl Tally {
 }
 
 #[derive(Default)]
-#[repr(C)] // What every warm call touches comes first, on the lock's cache line.
+#[repr(C)] // What every warm call touches comes first, on one cache line.
 pub(crate) struct ThreadCache {
     pub tally: Tally,
     /// The part of the allowance that holds no block.
     pub room: usize,
     pub allowance: usize,
     pub origin: Origin,
+    pub context: Option<ContextId>,
     pub idle: [Vec<BlockRef>; CLASSES],
     pub waiting: Waiting,
     /// Blocks whose fences failed, on their way to the depot.

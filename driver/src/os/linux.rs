@@ -20,6 +20,24 @@ pub(crate) fn on_fork(in_child: extern "C" fn()) {
     unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
 }
 
+fn membarrier(command: libc::c_int) -> bool {
+    // SAFETY: the call takes no pointers.
+    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
+}
+
+pub(super) fn allow_fencing_others() -> bool {
+    membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)
+        && membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED)
+}
+
+pub(super) fn fence_others() {
+    // Having worked once, it fails only while the kernel is short of memory.
+    while !membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED) {
+        let cause = io::Error::last_os_error();
+        assert_eq!(cause.kind(), io::ErrorKind::OutOfMemory, "membarrier was withdrawn: {cause}");
+    }
+}
+
 pub(crate) fn numa_node_of_pci_device(bus_id: &str) -> Option<u32> {
     let path = format!("/sys/bus/pci/devices/{}/numa_node", bus_id.to_lowercase());
     fs::read_to_string(path).ok()?.trim().parse().ok()

@@ -6,6 +6,10 @@ mod headroom;
 #[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
 mod system;
 
+use std::sync::Once;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, compiler_fence, fence};
+
 pub(crate) use system::{DRIVER_LIBRARY, Pages, numa_node_of_pci_device, on_fork, page_size};
 pub use system::{host_headroom, mappings_of};
 
@@ -18,6 +22,32 @@ pub struct Mapping {
     pub writable: bool,
     /// It maps a file privately, so that a write would copy the page.
     pub private_file: bool,
+}
+
+/// Whether the system can make every other thread of the process execute a fence.
+static CAN_FENCE_OTHERS: AtomicBool = AtomicBool::new(false);
+
+/// Call this before the first [`light_fence`] or [`heavy_fence`] that must pair up.
+#[cfg_attr(loom, allow(dead_code))]
+pub(crate) fn prepare_fences() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| CAN_FENCE_OTHERS.store(system::allow_fencing_others(), Relaxed));
+}
+
+/// A sequentially consistent fence towards [`heavy_fence`] alone, which normally costs nothing.
+#[inline]
+#[cfg_attr(loom, allow(dead_code))]
+pub(crate) fn light_fence() {
+    if CAN_FENCE_OTHERS.load(Relaxed) { compiler_fence(SeqCst) } else { fence(SeqCst) }
+}
+
+/// The other half, which interrupts the threads that are running and takes microseconds.
+#[cfg_attr(loom, allow(dead_code))]
+pub(crate) fn heavy_fence() {
+    fence(SeqCst);
+    if CAN_FENCE_OTHERS.load(Relaxed) {
+        system::fence_others();
+    }
 }
 
 pub(crate) fn on_exit(handler: extern "C" fn()) {

@@ -14,6 +14,12 @@ pub(crate) fn page_size() -> usize {
 
 pub(crate) fn on_fork(_in_child: extern "C" fn()) {}
 
+pub(super) fn allow_fencing_others() -> bool {
+    false
+}
+
+pub(super) fn fence_others() {}
+
 pub(crate) fn numa_node_of_pci_device(_bus_id: &str) -> Option<u32> {
     None
 }

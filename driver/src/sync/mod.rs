@@ -2,6 +2,9 @@
 
 use self::primitives::atomic::{AtomicBool, Ordering};
 pub use self::primitives::*;
+pub use self::visited::{Owner, Visits};
+
+mod visited;
 
 #[cfg(not(loom))]
 mod primitives {
@@ -10,6 +13,8 @@ mod primitives {
     pub use std::thread_local;
 
     pub use parking_lot::{Condvar, Mutex, MutexGuard};
+
+    pub(super) use crate::os::{heavy_fence, light_fence, prepare_fences};
 
     pub(super) struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
 
@@ -34,6 +39,16 @@ mod primitives {
     pub use loom::sync::atomic;
     pub use loom::thread::yield_now;
     pub use loom::thread_local;
+
+    pub(super) fn light_fence() {
+        heavy_fence();
+    }
+
+    pub(super) fn heavy_fence() {
+        atomic::fence(atomic::Ordering::SeqCst);
+    }
+
+    pub(super) fn prepare_fences() {}
 
     #[derive(Debug, Default)]
     pub struct Mutex<T>(loom::sync::Mutex<T>);
@@ -77,6 +92,20 @@ mod primitives {
         pub fn notify_all(&self) {
             self.0.notify_all();
         }
+    }
+}
+
+/// A value on cache lines of its own, away from what other threads read or write.
+#[derive(Debug, Default)]
+#[repr(align(128))]
+pub struct Apart<T>(pub T);
+
+impl<T> std::ops::Deref for Apart<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.0
     }
 }
 

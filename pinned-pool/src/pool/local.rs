@@ -7,21 +7,19 @@ use std::sync::Arc;
 use pinlane_driver::internal::{Context, ContextId, process, sync};
 
 use super::Shared;
-use crate::depot::SharedCache;
 use crate::thread_cache::ThreadCache;
 
 /// One thread's membership of a pool, for one context.
 pub(super) struct Local {
     pub pool: Arc<Shared>,
     pub context: &'static Context,
-    pub cache: SharedCache,
+    pub cache: sync::Owner<ThreadCache>,
 }
 
 /// What a warm call compares, without following a pointer.
 struct Entry {
     pool: *const Shared,
     context: ContextId,
-    cache: SharedCache,
     local: Rc<Local>,
 }
 
@@ -40,7 +38,7 @@ pub(super) fn with_cache<R>(
     let found = ENTRIES.try_with(|entries| {
         let entries = entries.try_borrow().ok()?;
         let entry = entries.iter().find(|entry| entry.pool == pool && entry.context == context)?;
-        Some(entry.cache.with(access))
+        Some(entry.local.cache.with(access))
     });
     found.ok()?
 }
@@ -69,12 +67,7 @@ impl Local {
             let local = Self::new(pool, context);
             let mut list = entries.take();
             list.retain(|entry| entry.local.is_worth_keeping());
-            list.push(Entry {
-                pool: key.0,
-                context: key.1,
-                cache: local.cache.clone(),
-                local: local.clone(),
-            });
+            list.push(Entry { pool: key.0, context: key.1, local: local.clone() });
             entries.replace(list);
             local
         });
@@ -96,7 +89,7 @@ impl Drop for Local {
     fn drop(&mut self) {
         // loom ends a model before it drops the main thread's locals.
         if !process::is_forked() && !cfg!(loom) {
-            self.pool.update(|depot| self.cache.with(|cache| depot.remove_cache(cache)));
+            self.pool.update(|depot| depot.remove_cache(&self.cache));
         }
     }
 }

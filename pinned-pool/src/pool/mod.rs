@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use once_cell::sync::OnceCell;
-use pinlane_driver::internal::sync::Mutex;
+use pinlane_driver::internal::sync::{Apart, Mutex};
 use pinlane_driver::internal::{destroy_spare_events, process};
 use pinlane_driver::{Error, ErrorKind, Fence, Result};
 use rustc_hash::FxHashMap;
@@ -49,9 +49,6 @@ pub(crate) struct Shared {
     pub pins: Stopwatch,
     pub unpins: Stopwatch,
 }
-
-#[repr(align(128))]
-struct Apart<T>(T);
 
 impl PinnedPool {
     /// A pool of its own. This does not start CUDA.
@@ -164,7 +161,7 @@ impl PinnedPool {
 impl Shared {
     #[inline]
     fn class_of(&self, bytes: usize) -> Class {
-        Class::of(bytes, self.max_buffer_bytes.0.load(Relaxed))
+        Class::of(bytes, self.max_buffer_bytes.load(Relaxed))
     }
 
     pub fn config(&self) -> Config {
@@ -181,7 +178,7 @@ impl Shared {
 
     fn reconfigure(self: &Arc<Self>, config: Config) {
         self.update(|depot| {
-            self.max_buffer_bytes.0.store(config.max_buffer_bytes.min(LARGEST), Relaxed);
+            self.max_buffer_bytes.store(config.max_buffer_bytes.min(LARGEST), Relaxed);
             depot.reconfigure(config);
             depot.retire(self.budget.shortfall(0));
         });

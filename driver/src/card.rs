@@ -71,6 +71,18 @@ impl Card {
         Ok(Context::for_device_memory()?.card())
     }
 
+    /// The card that `address` belongs to, or `None` if the driver does not know the address.
+    #[doc(hidden)]
+    pub fn holding(address: u64) -> Result<Option<Self>> {
+        let (mut kind, mut card) = (0u32, -1i32);
+        let which = [POINTER_MEMORY_TYPE, POINTER_CARD];
+        let values = [(&raw mut kind).cast(), (&raw mut card).cast()];
+        // SAFETY: each value points to a local of its attribute's type; any address may be asked about.
+        unsafe { api()?.cuPointerGetAttributes(2, which.as_ptr(), values.as_ptr(), address) }
+            .check()?;
+        Ok((kind != 0 && card >= 0).then_some(Self(card)))
+    }
+
     /// Binds the calling thread to card `worker % count`, and returns that card.
     pub fn bind_worker(worker: usize) -> Result<Self> {
         let card = Self::new(worker % Self::count()?)?;

@@ -33,6 +33,16 @@ pub fn alloc_with(pool: &PinnedPool, bytes: usize, at_limit: AtLimit) -> Result<
     alloc_as(pool, bytes, Some(at_limit))
 }
 
+/// [`alloc`] if it can be done without blocking, for a caller who must give up a lock otherwise.
+#[doc(hidden)]
+#[inline]
+pub fn alloc_cached(pool: &PinnedPool, bytes: usize) -> Option<*mut u8> {
+    if bytes == 0 {
+        return Some(ptr::null_mut());
+    }
+    pool.shared.alloc_cached(bytes).map(|block| block.address() as *mut u8)
+}
+
 #[inline]
 fn alloc_as(pool: &PinnedPool, bytes: usize, at_limit: Option<AtLimit>) -> Result<*mut u8> {
     if bytes == 0 {

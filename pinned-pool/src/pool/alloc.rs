@@ -30,6 +30,17 @@ impl Shared {
         warm.map_or_else(|| self.alloc_slowly(bytes, at_limit), Ok)
     }
 
+    /// A buffer of `bytes`, which is not 0, if the thread's cache has one ready.
+    #[inline]
+    pub fn alloc_cached(self: &Arc<Self>, bytes: usize) -> Option<BlockRef> {
+        if process::is_forked() {
+            return None;
+        }
+        let this = Arc::as_ptr(self);
+        let context = Context::current_id().or_else(|| local::borrowed_context(this))?;
+        local::with_cache(this, context, |cache| cache.take(self.class_of(bytes), bytes))?
+    }
+
     #[inline(never)]
     fn alloc_slowly(self: &Arc<Self>, bytes: usize, at_limit: Option<AtLimit>) -> Result<BlockRef> {
         process::refuse_if_forked()?;

@@ -17,6 +17,7 @@ import sys
 import tarfile
 import tempfile
 import time
+import zipfile
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -217,6 +218,25 @@ def bench(bundle: Bundle) -> list[Job]:
     return [Job("suite", command, 180, echo=True, shown_lines=150)]
 
 
+def python(bundle: Bundle) -> list[Job]:
+    # A wheel of this kind is installed by unpacking it, and the host need not have pip.
+    site = bundle.built / "site-packages"
+    if not site.exists():
+        with zipfile.ZipFile(next(bundle.root.glob("pinlane-*.whl"))) as wheel:
+            wheel.extractall(site)
+    path = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
+    run = ["env", f"PYTHONPATH={path}", sys.executable]
+    pytest = [*run, "-m", "pytest", "--quiet", "-rfE", "--tb=short"]
+    # A ruined capture can spoil its process, so each framework has its own.
+    frameworks = {name: f"python/tests/test_{name}.py" for name in ("torch", "cupy")}
+    others = [f"--ignore={file}" for file in frameworks.values()]
+    return [
+        Job("example", [*run, "python/examples/speed.py"], 60, echo=True),
+        *(Job(name, [*pytest, file], 80) for name, file in frameworks.items()),
+        Job("numpy", [*pytest, "python/tests", *others], 80),
+    ]
+
+
 @dataclass
 class Step:
     jobs: Callable[[Bundle], list[Job]]
@@ -228,6 +248,7 @@ STEPS = {
     "rust": Step(rust, 180),
     "cpp": Step(cpp, 90),
     "demo": Step(demo, 120),
+    "python": Step(python, 200),
     "examples": Step(examples, 120, on_simulated=False),
     "bench": Step(bench, 300),
     "sanitizer": Step(sanitizer, 120, on_simulated=False),

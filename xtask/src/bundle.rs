@@ -1,8 +1,8 @@
 //! `cargo xtask bundle`: everything that needs a GPU, for a host that has nvcc but no Rust.
 //!
 //! `target/bundle` gets `run.py` and an archive of `prefix/` (the release), `rust-tests/` (test
-//! programs, built here), `bench/` (the benchmarks' objects), `rmm/` and `source/` (the project,
-//! whose other C++ and CUDA is built there).
+//! programs, built here), `bench/` (the benchmarks' objects), `rmm/`, the Python wheel and
+//! `source/` (the project, whose other C++ and CUDA is built there).
 
 use std::fs;
 use std::path::Path;
@@ -11,7 +11,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::process::Run;
-use crate::{bench, cargo, dist, paths, sim, tools};
+use crate::{bench, cargo, dist, paths, sim, tools, wheel};
 
 pub fn build() -> Result<()> {
     let payload = paths::empty_target_dir("bundle-payload")?;
@@ -22,6 +22,8 @@ pub fn build() -> Result<()> {
         paths::copy(&object, &payload.join("bench").join(paths::file_name(&object)))?;
     }
     add_rust_tests(&payload.join("rust-tests"))?;
+    let wheel = wheel::release()?;
+    paths::copy(&wheel, &payload.join(paths::file_name(&wheel)))?;
 
     let bundle = paths::empty_target_dir("bundle")?;
     let (script, archive) = (bundle.join("run.py"), bundle.join("payload.tar.xz"));
@@ -53,7 +55,7 @@ fn add_rust_tests(dir: &Path) -> Result<()> {
         let manifest = artifact["manifest_path"].as_str().context("an artifact has no manifest")?;
         let folder = paths::file_name(Path::new(manifest).parent().unwrap_or(paths::root()));
         let name = artifact["target"]["name"].as_str().context("an artifact has no name")?;
-        if !["python", "xtask"].contains(&folder.as_str()) && tests_a_driver(program)? {
+        if folder != "xtask" && tests_a_driver(program)? {
             let stripped = dir.join(format!("{folder}.{name}"));
             Command::new("strip").arg(program).arg("-o").arg(stripped).run()?;
         }

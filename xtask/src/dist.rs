@@ -59,7 +59,7 @@ fn install_extras(prefix: &Path, linker: &Path) -> Result<()> {
 }
 
 /// Writes the script that links against the oldest glibc's symbols.
-fn write_linker() -> Result<PathBuf> {
+pub fn write_linker() -> Result<PathBuf> {
     let script = paths::target_dir("portable")?.join("linker");
     let zig = tools::zig()?.get_program().display().to_string();
     let cache = paths::target("tools/zig-cache").display().to_string();
@@ -72,6 +72,6 @@ fn write_linker() -> Result<PathBuf> {
     Ok(script)
 }
 
-fn link_with<'a>(linker: &Path, build: &'a mut Command) -> &'a mut Command {
+pub fn link_with<'a>(linker: &Path, build: &'a mut Command) -> &'a mut Command {
     build.env(format!("CARGO_TARGET_{}_UNKNOWN_LINUX_GNU_LINKER", ARCH.to_uppercase()), linker)
 }

@@ -12,6 +12,7 @@ mod paths;
 mod process;
 mod sim;
 mod tools;
+mod wheel;
 
 use std::process::ExitCode;
 
@@ -25,6 +26,7 @@ usage: cargo xtask <command>
   test --release-checks     run the slower checks that come before a release
   bench [FILTER...]         measure pinlane beside its peers, on a GPU (`bench --help` has more)
   dist                      build an install prefix in target/dist
+  wheel                     build the Python wheel in target/wheels
   bundle                    pack what must run on a GPU into target/bundle, for a host with no Rust
   with-sim COMMAND...       run a command on the simulated driver
   header [--check]          regenerate ffi/include/pinlane.h, or check that it is fresh
@@ -50,6 +52,7 @@ fn dispatch(args: &[&str]) -> Result<ExitCode> {
         }
         ["tool", name, args @ ..] => return process::hand_over(tools::by_name(name)?.args(args)),
         ["dist"] => println!("{}", dist::prefix()?.display()),
+        ["wheel"] => println!("{}", wheel::release()?.display()),
         ["bundle"] => bundle::build()?,
         ["header"] => header::write()?,
         ["header", "--check"] => header::check()?,

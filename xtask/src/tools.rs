@@ -15,6 +15,10 @@ const CLANG_FORMAT: &str = "clang-format==23.1.5";
 const CMAKE: &str = "cmake==4.5.1";
 const CUFFT: &str = "nvidia-cufft==12.0.0.61";
 const RMM: &[&str] = &["librmm-cu13==26.10.0", "rapids-logger==0.3.0"];
+const MATURIN: &str = "maturin==1.16.0";
+const MYPY: &str = "mypy==2.5.0";
+const PIP: &str = "pip==25.2";
+pub const PYTEST: &str = "pytest==9.2.0";
 const RUFF: &str = "ruff==0.17.8";
 const ZIG: &str = "ziglang==0.17.1";
 const NVCC: &[&str] = &[
@@ -61,6 +65,23 @@ pub fn clang_format() -> Result<Command> {
 
 pub fn cmake() -> Result<Command> {
     Ok(Command::new(venv_with(&[CMAKE])?.join("bin/cmake")))
+}
+
+pub fn maturin() -> Result<Command> {
+    Ok(Command::new(venv_with(&[MATURIN])?.join("bin/maturin")))
+}
+
+pub fn mypy() -> Result<Command> {
+    Ok(Command::new(venv_with(&[MYPY])?.join("bin/mypy")))
+}
+
+pub fn stubtest() -> Result<Command> {
+    Ok(Command::new(venv_with(&[MYPY])?.join("bin/stubtest")))
+}
+
+/// One that can install into another environment.
+pub fn pip() -> Result<Command> {
+    Ok(Command::new(venv_with(&[PIP])?.join("bin/pip")))
 }
 
 pub fn ruff() -> Result<Command> {

@@ -8,6 +8,7 @@ mod headers;
 mod linking;
 mod lint;
 mod porting;
+mod python;
 mod release;
 mod rust;
 mod tally;
@@ -50,6 +51,7 @@ const STEPS: &[Step] = &[
     step("cpp", "tests/cpp, on the simulated driver", cpp::tests),
     step("demo", "the demo, on the simulated driver", demo::all),
     step("bench", "the benchmarks compile, and run on the simulated driver", bench::all),
+    step("python", "the wheel in a fresh environment: pytest, mypy and the stubs", python::all),
     step("examples", "the CUDA examples build with nvcc", cpp::examples),
     step("porting", "the porting guide's snippets compile, and the drop-ins work", porting::all),
     step(
@@ -78,6 +80,7 @@ const RELEASE_STEPS: &[Step] = &[
         "an application takes the crates from a git URL",
         release::git_dependency,
     ),
+    step("python-from-git", "pip builds the Python package from a git URL", python::from_git),
 ];
 
 pub fn run(args: &[&str]) -> Result<ExitCode> {

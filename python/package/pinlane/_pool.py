@@ -1,0 +1,135 @@
+"""The pool's figures and settings."""
+
+import dataclasses
+import json
+import threading
+from dataclasses import dataclass, field
+from types import EllipsisType
+from typing import Any, Literal
+
+from . import _native
+from ._numbers import Size, size_in_bytes, whole_number
+
+AtLimit = Literal["fail", "wait", "pageable"]
+Backing = Literal["huge-pages", "no-stall", "host-alloc"]
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Stats:
+    """What the pool holds and has done. It prints as a table."""
+
+    asked_bytes: int
+    """The sizes of the arrays that are alive."""
+    live_bytes: int
+    """The same arrays after rounding."""
+    waiting_bytes: int
+    """Of dead arrays, and not yet known to be free of GPU work."""
+    idle_bytes: int
+    """Ready to be handed out."""
+    locked_bytes: int
+    """All that the pool has pinned for arrays."""
+    peak_asked_bytes: int
+    peak_live_bytes: int
+    peak_waiting_bytes: int
+    peak_idle_bytes: int
+    peak_locked_bytes: int
+    registered_bytes: int
+    """Pinned by `register`."""
+    pageable_bytes: int
+    """Given unpinned at the limit."""
+    set_aside_bytes: int
+    """Never to be used again, because the driver failed to say when that would be safe."""
+    hits: int
+    misses: int
+    pin_calls: int
+    unpin_calls: int
+    pin_seconds: float
+    unpin_seconds: float
+    writes_after_free: int
+    """What the debug setting has found."""
+    _report: str = field(compare=False)
+
+    def __repr__(self) -> str:
+        return self._report
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Config:
+    """The pool's settings, which `configure` changes."""
+
+    limit_bytes: int | None
+    """A hard limit on all pinned memory, registered arrays included."""
+    max_idle_bytes: int
+    """The most memory kept idle."""
+    max_buffer_bytes: int
+    """The largest array whose memory is worth keeping."""
+    at_limit: AtLimit
+    """Whether to raise `MemoryError`, to wait first, or to give pageable memory."""
+    wait_seconds: float | None
+    """How long `at_limit="wait"` waits."""
+    backing: Backing
+    """Where the memory comes from."""
+    debug: bool
+    """Poisons the memory of dead arrays, and reports writes to it. Slow."""
+
+    def __repr__(self) -> str:
+        def show(name: str, value: Any) -> str:
+            is_size = name.endswith("_bytes") and value is not None
+            return f"{name}={_native.format_size(value) if is_size else value!r}"
+
+        return f"Config({', '.join(show(*item) for item in vars(self).items())})"
+
+
+def stats() -> Stats:
+    """What the pool holds and has done. This calls no driver."""
+    figures, report = _native.stats()
+    return Stats(**json.loads(figures), _report=report)
+
+
+def config() -> Config:
+    """The settings in force."""
+    return Config(**_native.config())
+
+
+_configuring = threading.RLock()
+
+
+def configure(
+    *,
+    limit_bytes: Size | None | EllipsisType = ...,
+    max_idle_bytes: Size | None = None,
+    max_buffer_bytes: Size | None = None,
+    at_limit: AtLimit | None = None,
+    wait_seconds: float | None = None,
+    backing: Backing | None = None,
+    debug: bool | None = None,
+) -> Config:
+    """Changes the settings that are given, and returns those now in force.
+
+    `limit_bytes=None` lifts the limit. Arrays that are alive stay valid.
+    """
+    sizes = {"max_idle_bytes": max_idle_bytes, "max_buffer_bytes": max_buffer_bytes}
+    others = {"wait_seconds": wait_seconds, "backing": backing, "debug": debug}
+    changes: dict[str, Any] = {name: value for name, value in others.items() if value is not None}
+    changes |= {name: size_in_bytes(name, n) for name, n in sizes.items() if n is not None}
+    if at_limit is not None:
+        changes |= {"at_limit": at_limit, "wait_seconds": wait_seconds}
+    if limit_bytes is None:
+        changes["limit_bytes"] = None
+    elif not isinstance(limit_bytes, EllipsisType):
+        changes["limit_bytes"] = size_in_bytes("limit_bytes", limit_bytes)
+
+    config()  # A forked child must fail here, and not wait for a lock that it inherited.
+    with _configuring:
+        _native.configure(dataclasses.replace(config(), **changes))
+        return config()
+
+
+def trim(keep_bytes: Size = 0) -> None:
+    """Unpins idle memory until at most `keep_bytes` are left. This may wait for the GPU."""
+    _native.trim(size_in_bytes("keep_bytes", keep_bytes))
+
+
+def prewarm(size: Size, count: int = 1) -> None:
+    """Pins the memory for `count` arrays of `size` bytes ahead of time."""
+    _native.prewarm(size_in_bytes("size", size), whole_number("count", count))

@@ -1,0 +1,125 @@
+//! The process's pool: its settings, its figures, and giving memory back.
+
+use std::time::Duration;
+
+use pinlane_pinned_pool::{AtLimit, Backing};
+use pinlane_units::{Bytes, parse_bytes};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+use crate::error::{raise, with_pool};
+
+const BACKINGS: [(&str, Backing); 3] = [
+    ("huge-pages", Backing::HugePages),
+    ("no-stall", Backing::NoStall),
+    ("host-alloc", Backing::HostAlloc),
+];
+
+/// The fields of `pinlane.Config`.
+#[derive(FromPyObject, IntoPyObject)]
+pub struct Settings {
+    limit_bytes: Option<usize>,
+    max_idle_bytes: usize,
+    max_buffer_bytes: usize,
+    at_limit: String,
+    wait_seconds: Option<f64>,
+    backing: String,
+    debug: bool,
+}
+
+#[pyfunction]
+pub fn config(py: Python<'_>) -> PyResult<Settings> {
+    let config = with_pool(py, |pool| pool.config())?;
+    let (at_limit, wait_seconds) = match config.at_limit {
+        AtLimit::Wait(patience) => ("wait", Some(patience.as_secs_f64())),
+        AtLimit::Pageable => ("pageable", None),
+        _ => ("fail", None),
+    };
+    let backing = BACKINGS.iter().find(|(_, backing)| *backing == config.backing);
+    Ok(Settings {
+        limit_bytes: config.limit_bytes,
+        max_idle_bytes: config.max_idle_bytes,
+        max_buffer_bytes: config.max_buffer_bytes,
+        at_limit: at_limit.into(),
+        wait_seconds,
+        backing: backing.expect("every backing has a name").0.into(),
+        debug: config.debug,
+    })
+}
+
+#[pyfunction]
+pub fn configure(py: Python<'_>, settings: Settings) -> PyResult<()> {
+    let refuse = |message: String| Err(PyValueError::new_err(message));
+    let at_limit = match (settings.at_limit.as_str(), settings.wait_seconds) {
+        ("fail", None) => AtLimit::Fail,
+        ("pageable", None) => AtLimit::Pageable,
+        ("wait", Some(seconds)) => match Duration::try_from_secs_f64(seconds) {
+            Ok(patience) => AtLimit::Wait(patience),
+            _ => {
+                return refuse(format!("expected finite wait_seconds of 0 or more, got {seconds}"));
+            }
+        },
+        ("wait", None) => return refuse("at_limit='wait' needs wait_seconds".into()),
+        ("fail" | "pageable", _) => return refuse("wait_seconds needs at_limit='wait'".into()),
+        (other, _) => {
+            return refuse(format!(
+                "expected at_limit 'fail', 'wait' or 'pageable', got '{other}'"
+            ));
+        }
+    };
+    let Some(&(_, backing)) = BACKINGS.iter().find(|(name, _)| *name == settings.backing) else {
+        let names = BACKINGS.map(|(name, _)| name).join("', '");
+        return refuse(format!("expected a backing of '{names}', got '{}'", settings.backing));
+    };
+    with_pool(py, |pool| {
+        let config = pool.config()?.limit_bytes(settings.limit_bytes).at_limit(at_limit);
+        let config = config.max_idle_bytes(settings.max_idle_bytes).backing(backing);
+        pool.configure(config.max_buffer_bytes(settings.max_buffer_bytes).debug(settings.debug))
+    })
+}
+
+/// The figures as JSON, and as a report.
+#[pyfunction]
+pub fn stats(py: Python<'_>) -> PyResult<(String, String)> {
+    with_pool(py, |pool| pool.stats()).map(|stats| (stats.to_json(), stats.to_string()))
+}
+
+#[pyfunction]
+pub fn trim(py: Python<'_>, keep_bytes: usize) -> PyResult<()> {
+    with_pool(py, |pool| pool.trim(keep_bytes))
+}
+
+#[pyfunction]
+pub fn prewarm(py: Python<'_>, size: usize, count: usize) -> PyResult<()> {
+    with_pool(py, |pool| pool.prewarm(size, count))
+}
+
+/// Lets the memory of dead arrays come back once the GPU work submitted so far has ended.
+///
+/// Call it when no thread is capturing a graph.
+#[pyfunction]
+pub fn collect(py: Python<'_>) -> PyResult<()> {
+    py.detach(pinlane_pinned_pool::collect).map_err(raise)
+}
+
+/// Holds the memory of dead arrays back until `collect`, so that any call is safe during a capture.
+#[pyfunction]
+pub fn set_capture_safe(on: bool) {
+    pinlane_pinned_pool::set_capture_safe(on);
+}
+
+/// Whether the memory of dead arrays is held back until `collect`.
+#[pyfunction]
+pub fn is_capture_safe() -> bool {
+    pinlane_pinned_pool::is_capture_safe()
+}
+
+#[pyfunction]
+pub fn parse_size(text: &str) -> PyResult<u64> {
+    parse_bytes(text).map_err(|error| PyValueError::new_err(error.to_string()))
+}
+
+#[pyfunction]
+pub fn format_size(size: u64) -> String {
+    Bytes(size).to_string()
+}

@@ -1,0 +1,70 @@
+//! The Python package, as a user installs it.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::Tally;
+use super::consumers::Outside;
+use crate::process::Run;
+use crate::{cargo, paths, sim, tools, wheel};
+
+const LIMIT: Duration = Duration::from_secs(10 * 60);
+
+pub fn all(tally: &mut Tally, filter: &str) -> Result<()> {
+    let python = fresh_environment(&paths::empty_target_dir("python/venv")?)?;
+    pip_install(&python)?.arg(wheel::debug()?).arg(tools::PYTEST).quietly()?;
+    tally.record_suite("pytest", pytest(&python)?.args(["-k", filter]).capture(LIMIT)?);
+    if !filter.is_empty() {
+        return Ok(());
+    }
+
+    let mut mypy = tools::mypy()?;
+    mypy.current_dir(paths::source("python")).arg("--python-executable").arg(&python);
+    tally.command("mypy", &mut mypy);
+    // stubtest imports the package, so it needs mypy and the wheel on one path.
+    let site = "import site; print(site.getsitepackages()[0], end='')";
+    let site = Command::new(&python).args(["-c", site]).read()?;
+    let mut stubtest = tools::stubtest()?;
+    stubtest.current_dir(wheel::target_dir()).env("PYTHONPATH", site).arg("pinlane._native");
+    tally.command("the stubs match the module", &mut stubtest);
+
+    let mut rustfmt = cargo::command("fmt");
+    tally.command("rustfmt", rustfmt.current_dir(paths::source("python")).arg("--check"));
+    let mut clippy = cargo::command("clippy");
+    clippy.current_dir(paths::source("python")).args(["--quiet", "--locked", "--target-dir"]);
+    tally.command("clippy", clippy.arg(wheel::target_dir()).args(["--", "-Dwarnings"]));
+    Ok(())
+}
+
+pub fn from_git(tally: &mut Tally, _: &str) -> Result<()> {
+    let outside = Outside::new()?;
+    let url = format!("git+file://{}#subdirectory=python", outside.repository()?.display());
+    let python = fresh_environment(&outside.0.join("venv"))?;
+    let mut install = pip_install(&python)?;
+    install.env("CARGO_TARGET_DIR", paths::target("consumers/python"));
+    install.args([&url, tools::PYTEST]).quietly()?;
+    tally.record_suite("pytest", pytest(&python)?.capture(LIMIT)?);
+    Ok(())
+}
+
+/// Returns its interpreter.
+fn fresh_environment(dir: &Path) -> Result<PathBuf> {
+    Command::new("python3").args(["-m", "venv", "--without-pip"]).arg(dir).quietly()?;
+    Ok(dir.join("bin/python"))
+}
+
+/// Borrows the tools' pip, since giving the environment its own takes longer than the install.
+fn pip_install(python: &Path) -> Result<Command> {
+    let mut pip = tools::pip()?;
+    pip.arg("--python").arg(python).args(["install", "--no-compile"]);
+    Ok(pip)
+}
+
+fn pytest(python: &Path) -> Result<Command> {
+    let mut pytest = sim::command(python)?;
+    pytest.current_dir(paths::source("python")).args(["-m", "pytest", "--quiet"]);
+    Ok(pytest)
+}

@@ -4,7 +4,7 @@ use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use cudarc::driver::{CudaEvent, CudaStream};
+use cudarc::driver::{CudaEvent, CudaStream, DriverError};
 
 use crate::api::types::Handle;
 use crate::api::{self, api};
@@ -49,7 +49,9 @@ impl<T> Drop for KeepsContext<T> {
 /// An event for cudarc's `SyncOnDrop` to record, and the fence that it then makes.
 #[derive(Clone)]
 pub struct CudarcEvent {
-    event: Arc<KeepsContext<CudaEvent>>,
+    /// cudarc records it only while its context has a created stream, and another thread may drop
+    /// the last during a copy. So an event for a default stream comes with one.
+    event: Arc<KeepsContext<(CudaEvent, Option<Arc<CudaStream>>)>>,
     context: &'static Context,
     fence: Fence,
 }
@@ -59,12 +61,15 @@ impl CudarcEvent {
     pub fn new(stream: &CudaStream) -> Result<Self> {
         let context = stream.as_stream().context()?;
         let _relaxed = Relaxed::new(api()?)?;
-        let event = stream.context().new_event(None).map_err(|error| {
+        let failed = |call, error: DriverError| {
             let code = error.0 as i32;
-            Error::from_driver(ErrorKind::Driver, code, format!("cuEventCreate failed with {code}"))
-        })?;
+            Error::from_driver(ErrorKind::Driver, code, format!("{call} failed with {code}"))
+        };
+        let event = stream.context().new_event(None).map_err(|e| failed("cuEventCreate", e))?;
+        let created = stream.as_stream().is_default().then(|| stream.context().new_stream());
+        let created = created.transpose().map_err(|e| failed("cuStreamCreate", e))?;
         let handle = Handle(event.cu_event() as usize);
-        let event = Arc::new(KeepsContext::new(event));
+        let event = Arc::new(KeepsContext::new((event, created)));
         let fence = Fence::from_mark(Mark::event(Event::borrowed(handle, context, event.clone())));
         Ok(Self { event, context, fence })
     }
@@ -85,6 +90,6 @@ impl Deref for CudarcEvent {
     type Target = CudaEvent;
 
     fn deref(&self) -> &CudaEvent {
-        &self.event.0
+        &self.event.0.0
     }
 }

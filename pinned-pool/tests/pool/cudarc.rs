@@ -141,3 +141,32 @@ fn read_only_memory_is_no_destination() {
         assert!(std::panic::catch_unwind(write).is_err());
     });
 }
+
+mod simulated {
+    use pinlane_testkit::sim;
+
+    use super::*;
+
+    #[test]
+    fn a_download_is_waited_for_although_the_last_created_stream_ends_during_the_call() {
+        with_pool(|pool| {
+            let context = CudaContext::new(0).unwrap();
+            for stream in [context.default_stream(), context.per_thread_stream()] {
+                let device = stream.clone_htod(&vec![7u8; LEN]).unwrap();
+                let mut buffer = pool.alloc_zeroed::<u8>(LEN).unwrap();
+                let (last, hold) = (context.new_stream().unwrap(), sim::hold("cuMemcpyDtoHAsync"));
+                let gate = Gate::stall(&raw(&stream));
+                std::thread::scope(|scope| {
+                    scope.spawn(move || {
+                        hold.wait_until_held();
+                        drop(last);
+                        hold.release();
+                    });
+                    stream.memcpy_dtoh(&device, &mut buffer).unwrap();
+                });
+                let _ = gate.open_after(std::time::Duration::from_millis(50));
+                assert_filled(&buffer, 7);
+            }
+        });
+    }
+}

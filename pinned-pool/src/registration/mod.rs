@@ -158,7 +158,9 @@ fn check_mappings(range: &Range<usize>, access: Access) -> Result<bool> {
         Err(refusal(ErrorKind::InvalidArgument, range, "not all of it is mapped and readable"))
     } else if mappings.iter().any(|mapping| mapping.private_file && mapping.writable) {
         // The driver accepts such a mapping, and has been seen to hang on it afterwards.
-        let cause = format!("a private, writable file mapping is unsupported; {STAGED}");
+        let cause = format!(
+            "a private, writable file mapping, as static data can be, is unsupported; {STAGED}"
+        );
         Err(refusal(ErrorKind::Unsupported, range, cause))
     } else if access == Access::ReadWrite && !writable {
         Err(refusal(ErrorKind::InvalidArgument, range, "it is not writable; register it read-only"))

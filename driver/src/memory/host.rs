@@ -26,7 +26,8 @@ pub enum Backing {
     HugePages,
     /// Host memory from `cuMemCreate`. It pins more slowly, and stalls nobody.
     NoStall,
-    /// `cuMemHostAlloc`, which is slow and stalls others both ways, but works everywhere.
+    /// `cuMemHostAlloc`, which is slow and stalls others both ways, but works everywhere. Its
+    /// memory vanishes with the context that it was taken in: free the buffers first.
     HostAlloc,
 }
 

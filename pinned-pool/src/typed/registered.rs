@@ -53,6 +53,15 @@ pub struct RegisterError<O> {
 
 impl PinnedPool {
     /// Page-locks the elements of `owner` in place, within this pool's budget.
+    ///
+    /// It takes no borrow, since leaking the result would leave freed memory locked. Use
+    /// [`with_registered`](Self::with_registered) for that.
+    ///
+    /// ```compile_fail,E0597
+    /// # let pool = pinlane_pinned_pool::PinnedPool::global().unwrap();
+    /// let mut frame = vec![0u8; 64];
+    /// std::mem::forget(pool.register(&mut frame[..]));
+    /// ```
     pub fn register<T: Pod, O>(&self, owner: O) -> Result<Registered<T, O>, RegisterError<O>>
     where
         O: DerefMut<Target = [T]> + 'static,
@@ -64,6 +73,12 @@ impl PinnedPool {
     }
 
     /// [`register`](Self::register) for memory that is only a source: a mapped file, an `Arc<[T]>`.
+    ///
+    /// ```compile_fail,E0594
+    /// # let pool = pinlane_pinned_pool::PinnedPool::global().unwrap();
+    /// let mut source = pool.register_read_only(vec![0u8; 64]).unwrap();
+    /// source[0] = 1;
+    /// ```
     pub fn register_read_only<T: Pod, O>(
         &self,
         owner: O,
@@ -81,6 +96,22 @@ impl PinnedPool {
     }
 
     /// Page-locks borrowed elements while `scope` runs, and waits for the GPU before it returns.
+    ///
+    /// ```
+    /// # let pool = pinlane_pinned_pool::PinnedPool::global()?;
+    /// let mut frame = [1u8; 64];
+    /// pool.with_registered(&mut frame, |pinned| pinned[0] = 2)?;
+    /// # Ok::<(), pinlane_pinned_pool::Error>(())
+    /// ```
+    ///
+    /// The registration cannot outlast the call, not even by trading places with another:
+    ///
+    /// ```compile_fail,E0521
+    /// # let pool = pinlane_pinned_pool::PinnedPool::global().unwrap();
+    /// pool.with_registered(&mut [0u8; 64], |outer| {
+    ///     pool.with_registered(&mut [0u8; 64], |inner| std::mem::swap(outer, inner))
+    /// });
+    /// ```
     pub fn with_registered<T: Pod, R>(
         &self,
         elements: &mut [T],

@@ -72,6 +72,14 @@ pub struct PinnedSlice<'a, T> {
 /// A part of pinned memory, to give to a copy as its destination.
 ///
 /// Unlike a plain `&mut [T]`, it tells its owner about the copy, so that later reads wait for it.
+/// Its owner cannot be read while it lasts:
+///
+/// ```compile_fail,E0502
+/// # let pool = pinlane_pinned_pool::PinnedPool::global().unwrap();
+/// let mut buffer = pool.alloc::<u8>(64).unwrap();
+/// let destination = buffer.slice_mut(..32);
+/// println!("{} {destination:?}", buffer[0]);
+/// ```
 #[cfg_attr(not(feature = "cudarc"), allow(dead_code))]
 pub struct PinnedSliceMut<'a, T> {
     pub(super) part: PinnedSlice<'a, T>,

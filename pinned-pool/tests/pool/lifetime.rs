@@ -115,6 +115,23 @@ fn no_memory_from_before_a_reset_is_handed_out() {
 }
 
 #[test]
+fn a_buffer_from_before_a_reset_is_not_mistaken_for_a_new_one_at_its_address() {
+    on_card(|| {
+        let pool = PinnedPool::new(Config::new().backing(pinlane_pinned_pool::Backing::HostAlloc));
+        let old = [(); 8].map(|()| pool.alloc::<u8>(2 * MIB).unwrap());
+        reset(0);
+        bind(0);
+        let new = [(); 8].map(|()| Buffer::take(&pool, 2 * MIB));
+        drop(old);
+        eventually(|| pool.trim(0).is_ok() && stats(&pool).locked_bytes == 16 * MIB);
+        for buffer in new {
+            assert!(raw::is_pinned(buffer.ptr(), 2 * MIB).unwrap());
+            buffer.free_idle();
+        }
+    });
+}
+
+#[test]
 fn a_context_may_be_destroyed_with_fences_pending() {
     for_each_backing(|config| {
         let pool = PinnedPool::new(config);

@@ -92,8 +92,8 @@ fn every_free_of_a_marked_buffer_waits_for_each_stream() {
                 ([(); 4].map(|()| Stream::new()), pool.alloc::<u8>(MIB).unwrap());
             let (address, _gate) = (buffer.as_ptr() as usize, Gate::stall(&streams[1]));
             streams.iter().for_each(|stream| buffer.mark_used(&on(stream)).unwrap());
-            // SAFETY: only the marked work uses it.
             let freed = if idle {
+                // SAFETY: only the marked work uses it.
                 unsafe { buffer.free_idle() }
             } else {
                 buffer.free_async(&on(&streams[0]))

@@ -1,5 +1,8 @@
 //! The Python object that owns a buffer of the pool.
 
+use std::cell::Cell;
+
+use pinlane_driver::internal::{Context, ContextId};
 use pinlane_pinned_pool::{PinnedPool, raw};
 use pinlane_units::Bytes;
 use pyo3::prelude::*;
@@ -34,7 +37,15 @@ impl Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         // SAFETY: the buffer is ours, and every array on it held a reference to this object.
-        // The call never blocks, and cannot fail for a live buffer since it records no fence.
-        let _ = unsafe { raw::free_deferred(self.ptr as *mut u8) };
+        // A failure sets the memory aside, which the statistics show.
+        let free = || drop(unsafe { raw::free_deferred(self.ptr as *mut u8) });
+        if in_new_context() { Python::attach(|py| py.detach(free)) } else { free() }
     }
+}
+
+/// A free can block only when it meets a context for the first time.
+fn in_new_context() -> bool {
+    thread_local!(static LAST: Cell<Option<ContextId>> = const { Cell::new(None) });
+    let current = Context::current_id();
+    current.is_some() && LAST.replace(current) != current
 }

@@ -126,8 +126,8 @@ def test_threads_never_share_memory():
 
 
 @pytest.mark.simulated
-def test_a_dying_array_makes_no_driver_call():
+def test_a_dying_array_records_no_fence():
     arrays = [pinlane.empty(size, np.uint8) for size in (1, MIB, 65 * MIB)]
-    before = sim("calls", None)
+    before = sim("calls", "cuCtxRecordEvent"), sim("calls", "cuEventRecord")
     del arrays
-    assert sim("calls", None) == before
+    assert (sim("calls", "cuCtxRecordEvent"), sim("calls", "cuEventRecord")) == before

@@ -37,6 +37,7 @@ def test_a_machine_without_a_card_gets_an_error():
         ("cuMemHostUnregister", "registration.close()"),
         ("cuMemHostUnregister", "del registration"),
         ("cuMemHostUnregister", "del array; pinlane.trim()"),
+        ("cuMemHostAlloc", "driver.output(driver.c_void_p, 'cuCtxCreate_v2', 0, 0); del array"),
         ("cuCtxRecordEvent", "del array; pinlane.collect()"),
         ("cuMemcpyHtoDAsync", "pinlane.upload(array, on_card)"),
         ("cuMemcpyDtoHAsync", "pinlane.download(on_card, array)"),

@@ -35,7 +35,9 @@ pub fn all(tally: &mut Tally, filter: &str) -> Result<()> {
     tally.command("rustfmt", rustfmt.current_dir(paths::source("python")).arg("--check"));
     let mut clippy = cargo::command("clippy");
     clippy.current_dir(paths::source("python")).args(["--quiet", "--locked", "--target-dir"]);
-    tally.command("clippy", clippy.arg(wheel::target_dir()).args(["--", "-Dwarnings"]));
+    // maturin configures PyO3 its own way, so in one folder each would undo the other's build.
+    clippy.arg(wheel::target_dir().join("clippy")).args(["--", "-Dwarnings"]);
+    tally.command("clippy", &mut clippy);
     Ok(())
 }
 

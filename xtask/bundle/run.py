@@ -265,7 +265,7 @@ class Report:
 def count(outcome: Outcome) -> Counter[str]:
     """The tests that a program reports, or the program itself if it reports none."""
     counts: Counter[str] = Counter()
-    summaries = re.findall(r"^.*\b\d+ passed\b.*$", outcome.output, re.MULTILINE)
+    summaries = re.findall(r"^.*\b\d+ (?:passed|skipped in)\b.*$", outcome.output, re.MULTILINE)
     kinds = r"(\d+) (passed|failed|skipped|ignored|filtered out)"
     for number, kind in re.findall(kinds, summaries[-1] if summaries else ""):
         counts[kind if kind in ("passed", "failed") else "skipped"] += int(number)

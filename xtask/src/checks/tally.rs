@@ -84,7 +84,9 @@ impl Counts {
             let words: Vec<_> = line.split([' ', ',', ';']).filter(|w| !w.is_empty()).collect();
             let pairs = words.windows(2).filter_map(|w| Some((w[0].parse::<usize>().ok()?, w[1])));
             let pairs: Vec<_> = pairs.collect();
-            if !pairs.iter().any(|&(_, word)| word == "passed") {
+            // pytest leaves out "0 passed".
+            let only_skips = matches!(pairs[..], [(_, "skipped"), ..]) && words.contains(&"in");
+            if !only_skips && !pairs.iter().any(|&(_, word)| word == "passed") {
                 continue;
             }
             let total: &mut Self = total.get_or_insert_default();
@@ -109,8 +111,12 @@ mod tests {
     fn summaries_of_every_harness_add_up() {
         let output = "test result: FAILED. 3 passed; 1 failed; 2 ignored; 0 measured; 9 filtered out\n\
                       call 7 failed\n\
+                      5 skipped, 2 deselected in 0.1s\n\
                       ==== 10 passed, 4 skipped in 0.1s ====";
-        assert_eq!(Counts::reported_in(output), Some(Counts { passed: 13, failed: 1, skipped: 6 }));
+        assert_eq!(
+            Counts::reported_in(output),
+            Some(Counts { passed: 13, failed: 1, skipped: 11 })
+        );
     }
 
     #[test]

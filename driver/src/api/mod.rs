@@ -55,11 +55,15 @@ fn load() -> Result<Api> {
 
     process::watch_forks();
     let (mut version, mut cards) = (0, 0);
+    let check = |status: Status| match status.code {
+        0 => Ok(()),
+        _ => Err(status.into_error(Some(&table))),
+    };
     // SAFETY: the pointers are to live locals.
     unsafe {
-        table.cuInit(0).check().map_err(explain_failed_start)?;
-        table.cuDriverGetVersion(&mut version).check()?;
-        table.cuDeviceGetCount(&mut cards).check()?;
+        check(table.cuInit(0)).map_err(explain_failed_start)?;
+        check(table.cuDriverGetVersion(&mut version))?;
+        check(table.cuDeviceGetCount(&mut cards))?;
     }
     if version < OLDEST_VERSION {
         let (major, minor) = (version / 1000, version % 1000 / 10);
@@ -117,11 +121,11 @@ pub(crate) struct Status {
 impl Status {
     #[inline]
     pub fn check(self) -> Result<()> {
-        if self.code == 0 { Ok(()) } else { Err(self.into_error()) }
+        if self.code == 0 { Ok(()) } else { Err(self.into_error(loaded().map(|api| &api.table))) }
     }
 
     #[cold]
-    fn into_error(self) -> Error {
+    fn into_error(self, table: Option<&Table>) -> Error {
         let kind = match self.code {
             OUT_OF_MEMORY => ErrorKind::OutOfMemory,
             STUB_LIBRARY => ErrorKind::StubDriver,
@@ -131,7 +135,7 @@ impl Status {
             _ => ErrorKind::Driver,
         };
         let call = self.call.trim_end_matches("_v2");
-        let message = match name_of(self.code) {
+        let message = match table.and_then(|table| name_of(table, self.code)) {
             Some(name) => format!("{call} failed with {name} ({})", self.code),
             None => format!("{call} failed with error {}", self.code),
         };
@@ -139,11 +143,11 @@ impl Status {
     }
 }
 
-fn name_of(code: i32) -> Option<&'static str> {
+fn name_of(table: &Table, code: i32) -> Option<&'static str> {
     let mut name = std::ptr::null();
     // SAFETY: on success the driver points `name` at a static C string.
     unsafe {
-        let known = loaded()?.cuGetErrorName(code, &mut name).code == 0 && !name.is_null();
+        let known = table.cuGetErrorName(code, &mut name).code == 0 && !name.is_null();
         known.then(|| CStr::from_ptr(name).to_str().ok())?
     }
 }

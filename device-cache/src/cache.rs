@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use once_cell::race::OnceBox;
-use pinlane_driver::internal::{Context, env, process};
+use pinlane_driver::internal::{Context, destroy_spare_events, env, process};
 use pinlane_driver::{Error, ErrorKind, Result};
 
 use crate::content_hash::content_hash;
@@ -157,7 +157,10 @@ impl TableCache {
     /// every released table that the GPU has done with. Waits a tenth of a second at most for the
     /// others, which then follow in the background.
     pub fn trim(&self, keep_bytes: usize) -> Result<()> {
-        process::refuse_if_forked().map(|()| self.store.trim(keep_bytes))
+        process::refuse_if_forked()?;
+        self.store.trim(keep_bytes);
+        destroy_spare_events();
+        Ok(())
     }
 
     /// The cache's figures, over all cards.

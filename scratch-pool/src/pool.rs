@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use once_cell::sync::OnceCell;
 use pinlane_driver::internal::sync::Mutex;
-use pinlane_driver::internal::{Context, process};
+use pinlane_driver::internal::{Context, destroy_spare_events, process};
 use pinlane_driver::{AsStream, Error, ErrorKind, RawStream, Result};
 
 use crate::arena::Arena;
@@ -79,6 +79,7 @@ impl ScratchPool {
         regions.iter().for_each(|region| region.collect_waiting());
         let mut excess = self.stats().idle_bytes.saturating_sub(keep_bytes);
         let outcomes: Vec<_> = regions.iter().map(|region| region.trim(&mut excess)).collect();
+        destroy_spare_events();
         outcomes.into_iter().collect()
     }
 

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use super::mapped::Mapped;
 use super::pinning::Pinning;
 use super::round_up;
-use crate::api::api;
 use crate::api::types::*;
+use crate::api::{self, api};
 use crate::context::Context;
 use crate::os::{self, Pages};
 use crate::{Card, Error, ErrorKind, Result, parallel};
@@ -146,7 +146,7 @@ impl HostMemory {
             api.cuMemHostAlloc(&mut start, bytes, flags).check()?;
             // Large allocations come aligned in practice, but nothing promises it.
             if !(start as usize).is_multiple_of(HOST_ALIGNMENT) {
-                api.cuMemFreeHost(start).check()?;
+                api::undo(|| api.cuMemFreeHost(start));
                 api.cuMemHostAlloc(&mut start, bytes + HOST_ALIGNMENT, flags).check()?;
             }
         }

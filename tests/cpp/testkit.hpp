@@ -370,10 +370,12 @@ inline int run_each_in_a_process(const char *program, const char *filter) {
 
 }  // namespace testkit
 
+#ifndef TESTKIT_NO_MAIN
 // With --here NAME, one test runs in this very process, which suits a debugger.
 int main(int argc, char **argv) {
     if (argc == 3 && std::strcmp(argv[1], "--here") == 0) return testkit::run_here(argv[2]);
     return testkit::run_each_in_a_process(argv[0], argc > 1 ? argv[1] : "");
 }
+#endif
 
 #endif  // PINLANE_TESTKIT_HPP

@@ -27,6 +27,7 @@ from pathlib import Path
 Command = Sequence[str | Path]
 CANNOT_RUN_HERE = 77  # The exit code of a program that skips itself.
 BUILD_SECONDS = 180
+SOAK_SECONDS = 24 * 3600  # It ends itself, on time or by its watchdog.
 
 
 @dataclass
@@ -237,11 +238,20 @@ def python(bundle: Bundle) -> list[Job]:
     ]
 
 
+def soak(bundle: Bundle) -> list[Job]:
+    job = bundle.program("soak", [bundle.source / "tests/together/soak.cpp"], SOAK_SECONDS)
+    # The last of two options counts, so an argument overrides this.
+    job.command = [*job.command, "--seconds", "300"]
+    job.echo, job.shown_lines = True, 40
+    return [job]
+
+
 @dataclass
 class Step:
     jobs: Callable[[Bundle], list[Job]]
     seconds: float  # For all of its jobs together.
     on_simulated: bool = True  # It needs no kernels, so it runs on the simulated driver too.
+    by_default: bool = True
 
 
 STEPS = {
@@ -251,7 +261,8 @@ STEPS = {
     "python": Step(python, 200),
     "examples": Step(examples, 120, on_simulated=False),
     "bench": Step(bench, 300),
-    "sanitizer": Step(sanitizer, 120, on_simulated=False),
+    "sanitizer": Step(sanitizer, 240, on_simulated=False),
+    "soak": Step(soak, SOAK_SECONDS, by_default=False),
 }
 
 
@@ -339,8 +350,8 @@ def main() -> int:
         "steps",
         nargs="*",
         metavar="'STEP[:FILTER] [ARG...]'",
-        help=f"any of {', '.join(STEPS)} (default: all). FILTER picks programs by name, "
-        "and each gets the ARGs, as in 'demo --backing both'",
+        help=f"any of {', '.join(STEPS)} (default: all but soak). FILTER picks programs by "
+        "name, and each gets the ARGs, as in 'demo --backing both'",
     )
     options = parser.parse_args()
     logs = options.logs.resolve()
@@ -349,7 +360,8 @@ def main() -> int:
     bundle = Bundle(Path(__file__).resolve().with_name("payload.tar.xz"), logs, options.simulated)
     # Selecting starts every build, so that they overlap the first step.
     selected: dict[str, list[Job]] = {}
-    for name, jobs in (select(bundle, request) for request in options.steps or STEPS):
+    requests = options.steps or [name for name, step in STEPS.items() if step.by_default]
+    for name, jobs in (select(bundle, request) for request in requests):
         selected.setdefault(name, []).extend(jobs)
     report = Report()
     for name, jobs in selected.items():

@@ -12,6 +12,7 @@ mod python;
 mod release;
 mod rust;
 mod tally;
+mod together;
 
 use std::process::ExitCode;
 use std::time::Instant;
@@ -54,6 +55,8 @@ const STEPS: &[Step] = &[
     step("python", "the wheel in a fresh environment: pytest, mypy and the stubs", python::all),
     step("examples", "the CUDA examples build with nvcc", cpp::examples),
     step("porting", "the porting guide's snippets compile, and the drop-ins work", porting::all),
+    step("soak", "all four pieces from 32 threads, also under AddressSanitizer", together::soak),
+    step("faults", "each driver call of a scenario fails in turn", together::faults),
     step(
         "linking",
         "the release libraries: symbols, glibc, other Rust code, unloading",
@@ -74,6 +77,12 @@ const RELEASE_STEPS: &[Step] = &[
         "the oldest supported Rust builds for Linux and checks for Windows",
         release::oldest_rust,
     ),
+    step(
+        "long-soak",
+        "the soak, with the library built for AddressSanitizer too",
+        together::long_soak,
+    ),
+    step("every-fault", "the fault sweep, with every call of a staged copy", together::every_fault),
     step("package", "`cargo package` of each published crate", release::package),
     step(
         "git-dependency",

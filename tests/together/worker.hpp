@@ -1,0 +1,290 @@
+// A worker sends bytes on trips: from the host to a scratch buffer, perhaps through a lane or to
+// another worker, and back, where they are checked. Everything on the way is let go at the first
+// moment that pinlane allows, while its work is still queued, so early reuse shows as wrong bytes.
+#ifndef PINLANE_TOGETHER_WORKER_HPP
+#define PINLANE_TOGETHER_WORKER_HPP
+
+#include "rig.hpp"
+
+namespace together {
+
+enum class StreamKind { plain, attached, per_thread, legacy, count };
+
+enum class Source {
+    pinned,
+    pageable,
+    registered,
+    registered_by_many,
+    table_by_content,
+    table_by_key,
+    table_on_device,
+    table_by_source,
+    shared_part,
+    count
+};
+
+/// How a pinned source or a table is let go.
+enum class Ending { plain, on_stream, idle, by_another_thread, count };
+enum class Route { direct, lane_on_stream, lane_on_host, other_worker, count };
+enum class Sink { pinned, pageable, registered, count };
+
+struct Trip {
+    Source source;
+    Ending ending;
+    Route route;
+    Sink sink;
+    Contents contents;
+    /// How long the stream is held up first, so that the host runs ahead of it.
+    std::chrono::microseconds delay;
+};
+
+/// Heap memory that is registered for as long as it lives.
+class RegisteredBytes {
+  public:
+    RegisteredBytes(const pinlane::pinned_pool &pool, std::size_t bytes) : data_(new Byte[bytes]) {
+        pinlane::check(pinlane_host_register_in(pool.get(), data(), bytes, 0, &registration_));
+    }
+    ~RegisteredBytes() {
+        if (pinlane_host_unregister(registration_) == PINLANE_OK) return;
+        CHECK(may_fault);
+        static_cast<void>(data_.release());  // It is still pinned, so it must stay allocated.
+    }
+
+    Byte *data() const { return data_.get(); }
+
+  private:
+    std::unique_ptr<Byte[]> data_;
+    pinlane_registration *registration_ = nullptr;
+};
+
+/// Use it only on threads that are bound to its card, and on one at a time.
+class Worker {
+  public:
+    Worker(Rig &rig, Card &card) : rig_(rig), card_(card) {}
+    Worker(const Worker &) = delete;
+    ~Worker() { close_stream(); }
+
+    /// The old stream is destroyed busy.
+    void open_stream(StreamKind kind) {
+        close_stream();
+        stream_ = kind == StreamKind::per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
+        if (kind == StreamKind::plain || kind == StreamKind::attached) {
+            DRIVER(cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING));
+        }
+        if (kind == StreamKind::attached) attachment_.emplace(stream_);
+    }
+
+    void close_stream() {
+        attachment_.reset();
+        CUstream old = std::exchange(stream_, CU_STREAM_LEGACY);
+        if (old != CU_STREAM_LEGACY && old != CU_STREAM_PER_THREAD) DRIVER(cuStreamDestroy(old));
+    }
+
+    void send(Trip trip) { send(trip, rig_.pinned, rig_.scratch, rig_.tables); }
+
+    void send(Trip trip, const pinlane::pinned_pool &pinned, const pinlane::scratch_pool &scratch,
+              const pinlane::table_cache &tables) {
+        fit(trip);
+        Scratch device = scratch.alloc<Byte>(trip.contents.bytes, stream_);
+        hold_up(trip.delay);
+        if (trip.source < Source::table_by_content) {
+            fill_from_host(device.data(), trip, pinned);
+        } else {
+            fill_from_table(device.data(), trip, tables);
+        }
+        if (trip.route == Route::other_worker) return post(std::move(device), trip.contents);
+        if (trip.route != Route::direct) device = through_lane(std::move(device), trip, scratch);
+        bring_back(device.data(), trip.contents, trip.sink, pinned);
+    }
+
+    /// Finishes a trip that another worker began, if there is one.
+    bool receive(Sink sink) {
+        const std::optional<Parcel> parcel = card_.parcels.fetch();
+        if (!parcel) return false;
+        DRIVER(cuStreamWaitEvent(stream_, parcel->ready, 0));
+        DRIVER(cuEventDestroy(parcel->ready));
+        const auto free_here = [this](Byte *data) {
+            CHECK(pinlane_scratch_free(data, stream_) == PINLANE_OK || may_fault);
+        };
+        const std::unique_ptr<Byte, decltype(free_here)> device(parcel->data, free_here);
+        bring_back(device.get(), parcel->contents, sink, rig_.pinned);
+        return true;
+    }
+
+    /// Checks the oldest downloads, until at most `keep` are under way.
+    void settle(std::size_t keep = 0) {
+        while (arrivals_.size() > keep) {
+            Arrival arrival = std::move(arrivals_.front());
+            arrivals_.pop_front();
+            arrival.landed.wait();
+            verify(arrival.host.data(), arrival.contents);
+            arrival.host.free_idle();
+        }
+    }
+
+  private:
+    using Scratch = pinlane::scratch_buffer<Byte>;
+    using Table = pinlane::table<Byte>;
+
+    struct Arrival {
+        pinlane::pinned_buffer<Byte> host;
+        Contents contents;
+        pinlane::fence landed;
+    };
+
+    /// Shrinks the contents to what the source and the route can hold.
+    static void fit(Trip &trip) {
+        Contents &contents = trip.contents;
+        if (trip.route == Route::lane_on_stream || trip.route == Route::lane_on_host) {
+            contents.bytes = std::min(contents.bytes, lane_bytes);
+        }
+        if (trip.source == Source::registered_by_many || trip.source >= Source::table_by_source) {
+            contents.offset %= shared_bytes;
+            contents.bytes = std::min(contents.bytes, shared_bytes - contents.offset);
+        } else if (trip.source >= Source::table_by_content) {
+            // Few enough tables that threads meet on them.
+            contents.offset %= 4;
+            while (contents.bytes & (contents.bytes - 1)) contents.bytes &= contents.bytes - 1;
+        }
+    }
+
+    void hold_up(std::chrono::microseconds delay) {
+        if (delay.count() == 0) return;
+        const auto nap = [](void *length) {
+            usleep(static_cast<useconds_t>(reinterpret_cast<std::uintptr_t>(length)));
+        };
+        DRIVER(cuLaunchHostFunc(stream_, nap, reinterpret_cast<void *>(delay.count())));
+    }
+
+    void fill_from_host(Byte *device, const Trip &trip, const pinlane::pinned_pool &pool) {
+        const std::size_t bytes = trip.contents.bytes;
+        if (trip.source == Source::pinned) {
+            pinlane::pinned_buffer<Byte> host = pool.alloc<Byte>(bytes);
+            trip.contents.write_to(host.data());
+            pool.upload_async(device, host.data(), bytes, stream_);
+            end(std::move(host), trip.ending);
+        } else if (trip.source == Source::pageable) {
+            const std::unique_ptr<Byte[]> host(new Byte[bytes]);
+            trip.contents.write_to(host.get());
+            pool.upload(device, host.get(), bytes, stream_);
+            std::memset(host.get(), 0, bytes);
+        } else if (trip.source == Source::registered) {
+            const RegisteredBytes host(pool, bytes);
+            trip.contents.write_to(host.data());
+            pool.upload_async(device, host.data(), bytes, stream_);
+        } else {
+            const pinlane::registration whole(rig_.shared.data(), shared_bytes, rig_.pinned);
+            pool.upload_async(device, rig_.shared.data() + trip.contents.offset, bytes, stream_);
+        }
+    }
+
+    void end(pinlane::pinned_buffer<Byte> host, Ending ending) {
+        if (ending == Ending::plain) return host.free();
+        if (ending == Ending::on_stream) return host.free_async(stream_);
+        if (ending == Ending::by_another_thread) return rig_.stray_buffers.post(std::move(host));
+        host.mark_used(stream_);
+        host.free_idle();
+    }
+
+    void fill_from_table(Byte *device, const Trip &trip, const pinlane::table_cache &cache) {
+        const Contents &contents = trip.contents;
+        const auto copy = [&](const Byte *table) {
+            DRIVER(cuMemcpyDtoDAsync(device_address(device), device_address(table), contents.bytes,
+                                     stream_));
+        };
+        if (trip.source == Source::shared_part) {
+            const auto make = [&] {
+                return cache.table_from_content(Contents{}.data(), shared_bytes);
+            };
+            return copy(card_.shared_part.join(make)->data() + contents.offset);
+        }
+        Table table = table_for(trip, cache);
+        copy(table.data() + (trip.source == Source::table_by_source ? contents.offset : 0));
+        if (trip.ending == Ending::on_stream) return table.release_async(stream_);
+        if (trip.ending == Ending::by_another_thread) {
+            return rig_.stray_tables.post(std::move(table));
+        }
+        if (trip.ending == Ending::idle) {
+            DRIVER(cuStreamSynchronize(stream_));
+            table.release_idle();
+        }
+    }
+
+    static Table table_for(const Trip &trip, const pinlane::table_cache &cache) {
+        const Contents &contents = trip.contents;
+        const auto on_host = [&](Byte *host, std::size_t) { contents.write_to(host); };
+        const auto on_device = [&](Byte *table, std::size_t bytes, CUstream stream) {
+            DRIVER(cuMemcpyHtoDAsync(device_address(table), contents.data(), bytes, stream));
+        };
+        static const auto source = std::make_shared<const std::vector<Byte>>(
+            Contents{0, 0}.data(), Contents{shared_bytes, 0}.data());
+        switch (trip.source) {
+            case Source::table_by_content:
+                return cache.table_from_content(contents.data(), contents.bytes);
+            case Source::table_by_key:
+                return cache.table_from_key<Byte>({"host", contents.offset}, contents.bytes,
+                                                  on_host);
+            case Source::table_on_device:
+                return cache.table_from_key_on_device<Byte>({"device", contents.offset},
+                                                            contents.bytes, on_device);
+            default:
+                return cache.table_from_source(source);
+        }
+    }
+
+    Scratch through_lane(Scratch from, const Trip &trip, const pinlane::scratch_pool &pool) {
+        Scratch to = pool.alloc<Byte>(from.size(), stream_, pinlane::zeroed);
+        const bool on_stream = trip.route == Route::lane_on_stream;
+        const auto pick = pinlane::pick::prefer(trip.contents.offset % 2);
+        const auto lane = on_stream ? card_.lanes.lease_on(stream_, pick) : card_.lanes.lease(pick);
+        DRIVER(cuMemcpyDtoDAsync(lane->get(), device_address(from.data()), from.size(), stream_));
+        hold_up(trip.delay);
+        DRIVER(cuMemcpyDtoDAsync(device_address(to.data()), lane->get(), to.size(), stream_));
+        if (!on_stream) DRIVER(cuStreamSynchronize(stream_));
+        return to;
+    }
+
+    void post(Scratch device, Contents contents) {
+        CUevent ready = nullptr;
+        DRIVER(cuEventCreate(&ready, CU_EVENT_DISABLE_TIMING));
+        DRIVER(cuEventRecord(ready, stream_));
+        card_.parcels.post({device.release(), contents, ready});
+    }
+
+    void bring_back(const Byte *device, Contents contents, Sink sink,
+                    const pinlane::pinned_pool &pool) {
+        const std::size_t bytes = contents.bytes;
+        if (sink == Sink::pinned) {
+            pinlane::pinned_buffer<Byte> host = pool.alloc<Byte>(bytes);
+            pinlane::fence landed = pool.download_async(host.data(), device, bytes, stream_);
+            arrivals_.push_back({std::move(host), contents, std::move(landed)});
+        } else if (sink == Sink::pageable) {
+            const std::unique_ptr<Byte[]> host(new Byte[bytes]);
+            pool.download(host.get(), device, bytes, stream_);
+            verify(host.get(), contents);
+        } else {
+            const RegisteredBytes host(pool, bytes);
+            pool.download(host.data(), device, bytes, stream_);
+            verify(host.data(), contents);
+        }
+    }
+
+    void verify(const Byte *host, Contents contents) {
+        rig_.checked_bytes += contents.bytes;
+        if (std::memcmp(host, contents.data(), contents.bytes) == 0) return;
+        const auto wrong = std::mismatch(host, host + contents.bytes, contents.data()).first - host;
+        testkit::fail(__FILE__, __LINE__,
+                      "byte " + std::to_string(wrong) + " of " + std::to_string(contents.bytes) +
+                          " came back wrong");
+    }
+
+    Rig &rig_;
+    Card &card_;
+    CUstream stream_ = CU_STREAM_LEGACY;
+    std::optional<pinlane::attached_stream> attachment_;
+    std::deque<Arrival> arrivals_;
+};
+
+}  // namespace together
+
+#endif  // PINLANE_TOGETHER_WORKER_HPP

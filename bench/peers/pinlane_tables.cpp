@@ -38,10 +38,10 @@ class Tables final : public DirectAllocator<Tables> {
     void trim(CUstream) override { check_status(pinlane_table_cache_trim(cache_, 0)); }
 
     std::size_t peak_bytes() override {
-        pinlane_table_stats stats;
-        check_status(pinlane_table_stats_init(&stats, sizeof stats));
-        check_status(pinlane_table_cache_stats(cache_, &stats));
-        return stats.peak_device_bytes;
+        pinlane_table_cache_stats stats;
+        check_status(pinlane_table_cache_stats_init(&stats, sizeof stats));
+        check_status(pinlane_table_cache_get_stats(cache_, &stats));
+        return stats.peak_held_bytes;
     }
 
   private:

@@ -11,7 +11,7 @@ use pinlane_driver::{Fence, Result};
 use range_alloc::RangeAllocator;
 
 use crate::ALIGNMENT;
-use crate::stats::TableStats;
+use crate::stats::Stats;
 
 /// Half of the least that the driver hands out: any larger, and two would not fit in a block.
 const LARGEST_SHARING: usize = 1 << 20;
@@ -47,8 +47,8 @@ struct State {
     next_serial: u64,
     /// Fences that a capture kept open. The janitor never seals, so we try again.
     held_fences: Vec<Fence>,
-    device_bytes: usize,
-    peak_device_bytes: usize,
+    held_bytes: usize,
+    peak_held_bytes: usize,
     waiting_bytes: usize,
     set_aside_bytes: usize,
 }
@@ -100,8 +100,8 @@ impl Blocks {
         }
         let memory = DeviceMemory::new(context, if shares { 2 * LARGEST_SHARING } else { bytes })?;
         let mut state = self.0.lock();
-        state.device_bytes += memory.bytes();
-        state.peak_device_bytes = state.peak_device_bytes.max(state.device_bytes);
+        state.held_bytes += memory.bytes();
+        state.peak_held_bytes = state.peak_held_bytes.max(state.held_bytes);
         if !shares {
             return Ok(Room { bytes, place: Place::Own(memory) });
         }
@@ -150,7 +150,7 @@ impl Blocks {
         let bytes = memory.bytes();
         // SAFETY: no table is in the block, and the fences of those that were have passed.
         match unsafe { memory.release() } {
-            Ok(()) => self.0.lock().device_bytes -= bytes,
+            Ok(()) => self.0.lock().held_bytes -= bytes,
             Err(_) => self.0.lock().set_aside_bytes += bytes,
         }
     }
@@ -159,10 +159,10 @@ impl Blocks {
         self.0.lock().waiting_bytes > 0
     }
 
-    pub fn add_to(&self, stats: &mut TableStats) {
+    pub fn add_to(&self, stats: &mut Stats) {
         let state = self.0.lock();
-        stats.device_bytes = state.device_bytes;
-        stats.peak_device_bytes = state.peak_device_bytes;
+        stats.held_bytes = state.held_bytes;
+        stats.peak_held_bytes = state.peak_held_bytes;
         stats.waiting_bytes = state.waiting_bytes;
         stats.set_aside_bytes = state.set_aside_bytes;
     }

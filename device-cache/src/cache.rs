@@ -14,7 +14,7 @@ use crate::entry::Contents;
 use crate::fill::{self, BlankTable};
 use crate::key::{Origin, TableKey};
 use crate::store::Store;
-use crate::{ALIGNMENT, Table, TableStats};
+use crate::{ALIGNMENT, Stats, Table};
 
 /// Keeps one copy of each table in each CUDA context that asks for it.
 ///
@@ -164,7 +164,7 @@ impl TableCache {
     }
 
     /// The cache's figures, over all cards.
-    pub fn stats(&self) -> Result<TableStats> {
+    pub fn stats(&self) -> Result<Stats> {
         process::refuse_if_forked().map(|()| self.store.stats())
     }
 }

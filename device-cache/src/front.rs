@@ -9,7 +9,7 @@ use pinlane_driver::internal::sync::{Mutex, thread_local};
 
 use crate::entry::{Entry, Hold};
 use crate::key::Identity;
-use crate::stats::TableStats;
+use crate::stats::Stats;
 
 /// One for each bit of [`Entry::stripes`]. loom needs every run to choose the same stripe.
 const STRIPES: usize = if cfg!(loom) { 1 } else { u64::BITS as usize };
@@ -82,7 +82,7 @@ impl Front {
         }
     }
 
-    pub fn add_to(&self, stats: &mut TableStats) {
+    pub fn add_to(&self, stats: &mut Stats) {
         for stripe in self.0.iter() {
             let listing = stripe.0.lock();
             stats.hits += listing.hits;

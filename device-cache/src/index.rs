@@ -10,7 +10,7 @@ use pinlane_driver::Card;
 use crate::ALIGNMENT;
 use crate::entry::{Entry, Hold};
 use crate::key::Identity;
-use crate::stats::TableStats;
+use crate::stats::Stats;
 
 /// Entries that have been killed and wait to be retired.
 pub(crate) type Killed = Vec<Arc<Entry>>;
@@ -131,7 +131,7 @@ impl Index {
         self.tables.find_mut(entry.identity.hash, is(entry))
     }
 
-    pub fn add_to(&self, stats: &mut TableStats) {
+    pub fn add_to(&self, stats: &mut Stats) {
         (stats.builds, stats.evictions) = (self.builds, self.evictions);
         stats.linger_limit_bytes = self.linger_bytes;
         for Listed { entry, .. } in &self.tables {

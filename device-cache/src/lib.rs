@@ -50,10 +50,10 @@ pub use cudarc_interop::TableView;
 pub use fill::BlankTable;
 pub use key::TableKey;
 pub use pinlane_driver::{
-    AsStream, Card, CardMemory, CardProperties, Error, ErrorKind, RawStream, Result, Stream,
+    AsStream, Card, CardMemory, CardProperties, Error, ErrorKind, Fence, RawStream, Result, Stream,
     collect, is_capture_safe, release_graph_buffers, set_capture_safe,
 };
-pub use stats::TableStats;
+pub use stats::Stats;
 pub use table::Table;
 
 /// Every table's address is a multiple of this, as with `cudaMalloc`.

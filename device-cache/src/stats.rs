@@ -5,9 +5,9 @@ use std::fmt;
 use pinlane_units::Bytes;
 
 /// A cache's figures over all cards. `Display` gives a short report.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct TableStats {
+pub struct Stats {
     /// Tables that someone holds.
     pub live_tables: usize,
     /// Their size, each counted once.
@@ -27,9 +27,9 @@ pub struct TableStats {
     /// Memory that is never used again, because a fence or a free failed.
     pub set_aside_bytes: usize,
     /// All the memory taken from the cards, with rounding and unused room in shared blocks.
-    pub device_bytes: usize,
-    /// The most that `device_bytes` has been.
-    pub peak_device_bytes: usize,
+    pub held_bytes: usize,
+    /// The most that `held_bytes` has been.
+    pub peak_held_bytes: usize,
     /// Requests served with a table that another request built.
     pub hits: u64,
     /// The size of those tables added up: what did not have to be built and uploaded.
@@ -40,7 +40,7 @@ pub struct TableStats {
     pub evictions: u64,
 }
 
-impl TableStats {
+impl Stats {
     /// One JSON object with the fields' names and values.
     pub fn to_json(&self) -> String {
         macro_rules! members {
@@ -60,8 +60,8 @@ impl TableStats {
             linger_limit_bytes,
             waiting_bytes,
             set_aside_bytes,
-            device_bytes,
-            peak_device_bytes,
+            held_bytes,
+            peak_held_bytes,
             hits,
             saved_upload_bytes,
             builds,
@@ -71,7 +71,7 @@ impl TableStats {
     }
 }
 
-impl fmt::Display for TableStats {
+impl fmt::Display for Stats {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let size = |bytes: usize| Bytes(bytes as u64);
         let Self { live_tables, handles, lingering_tables, hits, builds, evictions, .. } = self;
@@ -82,7 +82,7 @@ impl fmt::Display for TableStats {
         writeln!(f, "lingering  {lingering} (tables: {lingering_tables}, limit: {limit} a card)")?;
         writeln!(f, "waiting    {}", size(self.waiting_bytes))?;
         writeln!(f, "set aside  {}", size(self.set_aside_bytes))?;
-        let (device, peak) = (size(self.device_bytes), size(self.peak_device_bytes));
+        let (device, peak) = (size(self.held_bytes), size(self.peak_held_bytes));
         writeln!(f, "on cards   {device} (peak: {peak})")?;
         write!(f, "requests   hits: {hits}, builds: {builds}, evictions: {evictions}")
     }

@@ -15,7 +15,7 @@ use crate::entry::{Contents, Entry, Hold};
 use crate::front::{Front, thread_number};
 use crate::index::{Index, Killed};
 use crate::key::{Identity, Origin};
-use crate::stats::TableStats;
+use crate::stats::Stats;
 
 /// How long a request that finds the card full waits for released tables to come back.
 const FULL_CARD_PATIENCE: Duration = Duration::from_secs(1);
@@ -250,8 +250,8 @@ impl Store {
         }
     }
 
-    pub fn stats(&self) -> TableStats {
-        let mut stats = TableStats::default();
+    pub fn stats(&self) -> Stats {
+        let mut stats = Stats::default();
         self.state.lock().index.add_to(&mut stats);
         self.front.add_to(&mut stats);
         self.blocks.add_to(&mut stats);

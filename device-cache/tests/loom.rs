@@ -22,7 +22,7 @@ fn model(linger_bytes: usize, check: fn(&Arc<TableCache>)) {
             check(cache);
             cache.set_linger_bytes(0).unwrap();
             let stats = cache.stats().unwrap();
-            assert_eq!((stats.live_tables, stats.lingering_tables, stats.device_bytes), (0, 0, 0));
+            assert_eq!((stats.live_tables, stats.lingering_tables, stats.held_bytes), (0, 0, 0));
         };
         spawn(&Arc::new(TableCache::new()), whole).join().unwrap();
     });

@@ -11,6 +11,9 @@ use crate::capture::Relaxed;
 use crate::context::{Context, Entered, current_handle};
 
 /// Something that names a CUDA stream.
+///
+/// Implement it for a stream type of your own with [`RawStream::from_handle`]. A value and its
+/// clones must always name the same stream.
 pub trait AsStream {
     /// The stream, for as long as `self` is borrowed.
     fn as_stream(&self) -> RawStream<'_>;

@@ -275,8 +275,8 @@ typedef void (*pinlane_part_destroy_fn)(void *part);
 typedef uint32_t pinlane_pick;
 
 // How busy a card's lanes are.
-typedef struct pinlane_lane_stats {
-    // Set by pinlane_lane_stats_init.
+typedef struct pinlane_lanes_stats {
+    // Set by pinlane_lanes_stats_init.
     size_t struct_size;
     // The number of lanes.
     size_t lanes;
@@ -290,7 +290,7 @@ typedef struct pinlane_lane_stats {
     uint64_t waits;
     // Those of them that gave up.
     uint64_t timeouts;
-} pinlane_lane_stats;
+} pinlane_lanes_stats;
 
 // Makes a shared part, and returns PINLANE_OK if it could. It must not throw.
 typedef pinlane_status (*pinlane_part_make_fn)(void *user, void **part);
@@ -339,8 +339,8 @@ typedef struct pinlane_scratch_stats {
 } pinlane_scratch_stats;
 
 // A cache's figures, over all cards.
-typedef struct pinlane_table_stats {
-    // Set by pinlane_table_stats_init.
+typedef struct pinlane_table_cache_stats {
+    // Set by pinlane_table_cache_stats_init.
     size_t struct_size;
     // Tables that someone holds.
     size_t live_tables;
@@ -361,9 +361,9 @@ typedef struct pinlane_table_stats {
     // Memory that is never used again, because a fence or a free failed.
     size_t set_aside_bytes;
     // All the memory taken from the cards, with rounding and unused room in shared blocks.
-    size_t device_bytes;
-    // The most that `device_bytes` has been.
-    size_t peak_device_bytes;
+    size_t held_bytes;
+    // The most that `held_bytes` has been.
+    size_t peak_held_bytes;
     // Requests served with a table that another request built.
     uint64_t hits;
     // The size of those tables added up: what did not have to be built and uploaded.
@@ -372,7 +372,7 @@ typedef struct pinlane_table_stats {
     uint64_t builds;
     // Lingering tables given up.
     uint64_t evictions;
-} pinlane_table_stats;
+} pinlane_table_cache_stats;
 
 // Your own name for a table. The size and the CUDA context also tell tables apart.
 typedef struct pinlane_table_key {
@@ -769,11 +769,11 @@ pinlane_status pinlane_lanes_add(const pinlane_lanes *lanes, void *buffers,
 pinlane_status pinlane_lanes_lease(const pinlane_lanes *lanes, pinlane_pick pick, size_t lane,
                                    uint64_t timeout_ns, pinlane_lease **out);
 
-// Prepares `stats` for pinlane_lanes_stats. `size` is its sizeof.
-pinlane_status pinlane_lane_stats_init(pinlane_lane_stats *stats, size_t size);
+// Prepares `stats` for pinlane_lanes_get_stats. `size` is its sizeof.
+pinlane_status pinlane_lanes_stats_init(pinlane_lanes_stats *stats, size_t size);
 
 // How busy the lanes are.
-pinlane_status pinlane_lanes_stats(const pinlane_lanes *lanes, pinlane_lane_stats *out);
+pinlane_status pinlane_lanes_get_stats(const pinlane_lanes *lanes, pinlane_lanes_stats *out);
 
 // The buffers that the lane was added with; NULL for NULL.
 void *pinlane_lease_buffers(const pinlane_lease *lease);
@@ -849,7 +849,7 @@ pinlane_status pinlane_scratch_config_init(pinlane_scratch_config *config, size_
 
 // Gives the process-wide pool its settings, before its first use, in place of
 // PINLANE_SCRATCH_LIMIT and PINLANE_SCRATCH_DEBUG.
-pinlane_status pinlane_scratch_configure(const pinlane_scratch_config *config);
+pinlane_status pinlane_scratch_configure_global(const pinlane_scratch_config *config);
 
 // An empty pool. A NULL `config` means the defaults. Does not start CUDA.
 pinlane_status pinlane_scratch_pool_create(const pinlane_scratch_config *config,
@@ -890,20 +890,16 @@ pinlane_status pinlane_table_cache_set_linger_bytes(pinlane_table_cache *cache, 
 // that the GPU has done with. Waits 0.1 s at most for the others, which then follow by themselves.
 pinlane_status pinlane_table_cache_trim(pinlane_table_cache *cache, size_t keep_bytes);
 
-// Prepares `stats`, whose sizeof is `size`, for pinlane_table_cache_stats.
-pinlane_status pinlane_table_stats_init(pinlane_table_stats *stats, size_t size);
+// Prepares `stats`, whose sizeof is `size`, for pinlane_table_cache_get_stats.
+pinlane_status pinlane_table_cache_stats_init(pinlane_table_cache_stats *stats, size_t size);
 
 // The cache's figures.
-pinlane_status pinlane_table_cache_stats(const pinlane_table_cache *cache,
-                                         pinlane_table_stats *out);
+pinlane_status pinlane_table_cache_get_stats(const pinlane_table_cache *cache,
+                                             pinlane_table_cache_stats *out);
 
-// The cache's figures as a few lines for people to read.
-pinlane_status pinlane_table_cache_report(const pinlane_table_cache *cache, char *buffer,
-                                          size_t capacity, size_t *length);
-
-// The cache's figures as one JSON object.
-pinlane_status pinlane_table_cache_stats_json(const pinlane_table_cache *cache, char *buffer,
-                                              size_t capacity, size_t *length);
+// The cache's figures as text or JSON, written as snprintf writes. `length` may be NULL.
+pinlane_status pinlane_table_cache_report(const pinlane_table_cache *cache, pinlane_format format,
+                                          char *buffer, size_t capacity, size_t *length);
 
 // The table's device address, a multiple of 256. NULL for an empty table, and for a handle that is
 // NULL or released.

@@ -58,7 +58,8 @@ mod running;
 
 #[cfg(feature = "cuda")]
 pub use pinlane_driver::{
-    AsStream, Card, Error as CudaError, ErrorKind as CudaErrorKind, RawStream, Stream,
+    AsStream, Card, CardMemory, CardProperties, Error as CudaError, ErrorKind as CudaErrorKind,
+    RawStream, Stream,
 };
 pub use planning::{
     BudgetRule, CardBudget, CardPlan, Limit, Part, Parts, Plan, PlanError, Planner, Policy,

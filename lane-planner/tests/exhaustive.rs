@@ -85,7 +85,7 @@ impl Case {
             .max_slots_per_card(self.cap_per_card);
         self.cap.map_or(planner, |cap| planner.max_slots(cap)).plan(self.cards.iter().map(|card| {
             let (slots, lanes) = card.resident;
-            let resident = Resident { slots, lanes, shared: slots > 0 };
+            let resident = Resident::new(slots, lanes, slots > 0);
             let budget = CardBudget::new(card.budget).resident(resident);
             let budget = card.free.map_or(budget, |free| budget.free(free));
             card.cap.map_or(budget, |cap| budget.max_slots(cap))
@@ -171,11 +171,11 @@ fn build(case: &Case, plan: &Plan, built: &mut [Resident], room: &[u64]) -> Opti
         built.lanes = built.lanes.min(planned.lanes);
         while (built.slots, built.lanes) != (planned.slots, planned.lanes) {
             let (part, next) = if !built.shared {
-                (Part::Shared, Resident { shared: true, ..*built })
+                (Part::Shared, Resident::new(built.slots, built.lanes, true))
             } else if built.lanes < planned.lanes && built.lanes <= built.slots {
-                (Part::Lane, Resident { lanes: built.lanes + 1, ..*built })
+                (Part::Lane, Resident::new(built.slots, built.lanes + 1, built.shared))
             } else {
-                (Part::Engine, Resident { slots: built.slots + 1, ..*built })
+                (Part::Engine, Resident::new(built.slots + 1, built.lanes, built.shared))
             };
             let engines = next.slots as u64 * case.size(case.engine);
             if case.size(case.shared) + engines + case.bytes((0, next.lanes)) > room[card] {

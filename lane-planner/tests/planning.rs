@@ -27,7 +27,7 @@ fn layouts(plan: &Plan) -> Vec<(usize, usize)> {
 }
 
 fn resident(slots: usize, lanes: usize) -> Resident {
-    Resident { slots, lanes, shared: true }
+    Resident::new(slots, lanes, true)
 }
 
 fn throughput(lane_share: f64, slowdown: f64) -> Policy {
@@ -148,8 +148,10 @@ fn a_plan_names_what_limits_each_card() {
 fn when_nothing_fits_the_error_says_by_how_much() {
     let cards = [CardBudget::new(MB), CardBudget::new(6000 * MB), t4().max_slots(0)];
     let error = refinement().plan(cards).unwrap_err();
-    let (needs, budget, short) = (6140 * MB, 6000 * MB, 140 * MB);
-    assert_eq!(error, PlanError::NothingFits { card: 1, needs, budget, short });
+    let PlanError::NothingFits { card, needs, budget, short, .. } = error else {
+        panic!("{error}")
+    };
+    assert_eq!((card, needs, budget, short), (1, 6140 * MB, 6000 * MB, 140 * MB));
     assert!(error.to_string().contains("140 MB (140000000 bytes) too little"), "{error}");
 }
 
@@ -208,7 +210,8 @@ fn huge_counts_are_worked_out_without_counting() {
 fn parts_of_no_size_get_a_plan_or_a_reason() {
     let plan = |planner: Planner| planner.plan([CardBudget::new(10)]).map(|plan| layouts(&plan)[0]);
     assert_eq!(plan(Planner::new(Parts::new(3, 0))), Ok((3, 3)));
-    assert_eq!(plan(Planner::new(Parts::new(0, 3))), Err(PlanError::Unbounded { card: 0 }));
+    let unbounded = plan(Planner::new(Parts::new(0, 3)));
+    assert!(matches!(unbounded, Err(PlanError::Unbounded { card: 0, .. })));
     assert_eq!(plan(Planner::new(Parts::new(0, 3)).max_slots(8)), Ok((8, 3)));
     assert_eq!(plan(Planner::new(Parts::new(0, 0)).max_slots(8)), Ok((8, 8)));
     assert_eq!(
@@ -221,10 +224,8 @@ fn parts_of_no_size_get_a_plan_or_a_reason() {
 fn overflow_is_an_error() {
     let cards = [CardBudget::new(u64::MAX); 3];
     for parts in [Parts::new(u64::MAX, 1), Parts::new(u64::MAX, 0).granularity(2)] {
-        assert_eq!(
-            Planner::new(parts).plan(cards),
-            Err(PlanError::PartsOverflow { needs: 1 << 64 })
-        );
+        let error = Planner::new(parts).plan(cards).unwrap_err();
+        assert!(matches!(error, PlanError::PartsOverflow { needs, .. } if needs == 1 << 64));
     }
     assert_eq!(Planner::new(Parts::new(1, 1)).plan(cards), Err(PlanError::SlotsOverflow));
     let everything = t4().free(u64::MAX).resident(resident(usize::MAX, usize::MAX));
@@ -238,9 +239,10 @@ fn requests_that_contradict_themselves_are_refused() {
     assert_eq!(refinement().max_slots(0).plan([t4()]), Err(PlanError::ZeroCap));
     assert_eq!(refinement().max_slots_per_card(0).plan([t4()]), Err(PlanError::ZeroCap));
     let busy = t4().resident(resident(2, 1));
-    let over = |resident, cap| Err(PlanError::ResidentOverCap { resident, cap });
-    assert_eq!(refinement().plan([busy.max_slots(1)]), over(2, 1));
-    assert_eq!(refinement().max_slots(3).plan([busy, busy]), over(4, 3));
+    let over = refinement().plan([busy.max_slots(1)]);
+    assert!(matches!(over, Err(PlanError::ResidentOverCap { resident: 2, cap: 1, .. })));
+    let over = refinement().max_slots(3).plan([busy, busy]);
+    assert!(matches!(over, Err(PlanError::ResidentOverCap { resident: 4, cap: 3, .. })));
 }
 
 #[test]

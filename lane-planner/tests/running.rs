@@ -91,7 +91,7 @@ fn asking_for_a_lane_that_does_not_exist_fails_at_once() {
     lanes.add(());
     assert!(matches!(
         lanes.lease(Pick::Only(1)),
-        Err(LeaseError::NoSuchLane { lane: 1, lanes: 1 })
+        Err(LeaseError::NoSuchLane { lane: 1, lanes: 1, .. })
     ));
 }
 

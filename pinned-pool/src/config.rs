@@ -26,7 +26,8 @@ pub enum AtLimit {
 /// let config = Config::new().limit_bytes(2 << 30).at_limit(AtLimit::Pageable);
 /// assert_eq!(config.max_idle_bytes, 512 << 20);
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// Neither `Copy` nor `Eq`, so that a later setting may be a string or a fraction.
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 #[must_use]
 pub struct Config {

@@ -61,6 +61,7 @@ mod typed;
 mod waiting;
 
 pub use budget::Budget;
+pub use bytemuck::Pod;
 pub use config::{AtLimit, Config};
 pub use pinlane_driver::{
     AsStream, Backing, Card, CardMemory, CardProperties, Error, ErrorKind, Fence, RawStream,

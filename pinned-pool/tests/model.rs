@@ -173,7 +173,7 @@ impl Model<'_> {
         self.freed.extend((buffer.held_by != 0).then_some(buffer));
     }
 
-    fn check(&self, config: Config) {
+    fn check(&self, config: &Config) {
         for buffer in &self.live {
             // SAFETY: the buffer is ours.
             assert_eq!(buffer.ends().map(|end| unsafe { end.read() }), [buffer.tag(); 2]);
@@ -192,11 +192,11 @@ impl Model<'_> {
 }
 
 fn run(config: Config, steps: Vec<Step>, streams: &[Stream; STREAMS]) {
-    let pool = PinnedPool::new(config);
+    let pool = PinnedPool::new(config.clone());
     let mut model = Model { pool, streams, gates: Default::default(), live: vec![], freed: vec![] };
     for step in steps {
         model.apply(step);
-        model.check(config);
+        model.check(&config);
     }
     (0..STREAMS).for_each(|stream| model.apply(Step::Open(stream)));
     model.pool.trim(usize::MAX).unwrap();

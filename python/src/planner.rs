@@ -18,7 +18,7 @@ struct Built {
 
 impl From<Built> for Resident {
     fn from(Built { slots, lanes, shared }: Built) -> Self {
-        Self { slots, lanes, shared }
+        Self::new(slots, lanes, shared)
     }
 }
 

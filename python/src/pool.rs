@@ -22,7 +22,7 @@ pub struct Settings {
     max_idle_bytes: usize,
     max_buffer_bytes: usize,
     at_limit: String,
-    wait_seconds: Option<f64>,
+    timeout_seconds: Option<f64>,
     backing: String,
     debug: bool,
 }
@@ -30,7 +30,7 @@ pub struct Settings {
 #[pyfunction]
 pub fn config(py: Python<'_>) -> PyResult<Settings> {
     let config = with_pool(py, |pool| pool.config())?;
-    let (at_limit, wait_seconds) = match config.at_limit {
+    let (at_limit, timeout_seconds) = match config.at_limit {
         AtLimit::Wait(patience) => ("wait", Some(patience.as_secs_f64())),
         AtLimit::Pageable => ("pageable", None),
         _ => ("fail", None),
@@ -41,7 +41,7 @@ pub fn config(py: Python<'_>) -> PyResult<Settings> {
         max_idle_bytes: config.max_idle_bytes,
         max_buffer_bytes: config.max_buffer_bytes,
         at_limit: at_limit.into(),
-        wait_seconds,
+        timeout_seconds,
         backing: backing.expect("every backing has a name").0.into(),
         debug: config.debug,
     })
@@ -50,17 +50,19 @@ pub fn config(py: Python<'_>) -> PyResult<Settings> {
 #[pyfunction]
 pub fn configure(py: Python<'_>, settings: Settings) -> PyResult<()> {
     let refuse = |message: String| Err(PyValueError::new_err(message));
-    let at_limit = match (settings.at_limit.as_str(), settings.wait_seconds) {
+    let at_limit = match (settings.at_limit.as_str(), settings.timeout_seconds) {
         ("fail", None) => AtLimit::Fail,
         ("pageable", None) => AtLimit::Pageable,
         ("wait", Some(seconds)) => match Duration::try_from_secs_f64(seconds) {
             Ok(patience) => AtLimit::Wait(patience),
             _ => {
-                return refuse(format!("expected finite wait_seconds of 0 or more, got {seconds}"));
+                return refuse(format!(
+                    "expected finite timeout_seconds of 0 or more, got {seconds}"
+                ));
             }
         },
-        ("wait", None) => return refuse("at_limit='wait' needs wait_seconds".into()),
-        ("fail" | "pageable", _) => return refuse("wait_seconds needs at_limit='wait'".into()),
+        ("wait", None) => return refuse("at_limit='wait' needs timeout_seconds".into()),
+        ("fail" | "pageable", _) => return refuse("timeout_seconds needs at_limit='wait'".into()),
         (other, _) => {
             return refuse(format!(
                 "expected at_limit 'fail', 'wait' or 'pageable', got '{other}'"

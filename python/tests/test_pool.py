@@ -32,13 +32,13 @@ def test_prewarming_makes_the_first_arrays_hits():
 
 
 def test_configure_changes_only_what_is_given():
-    pinlane.configure(limit_bytes="2 GiB", at_limit="wait", wait_seconds=1.5)
+    pinlane.configure(limit_bytes="2 GiB", at_limit="wait", timeout_seconds=1.5)
     assert repr(pinlane.configure(max_idle_bytes=MIB, backing="host-alloc")) == (
         "Config(limit_bytes='2 GiB', max_idle_bytes='1 MiB', max_buffer_bytes='64 MiB', "
-        "at_limit='wait', wait_seconds=1.5, backing='host-alloc', debug=False)"
+        "at_limit='wait', timeout_seconds=1.5, backing='host-alloc', debug=False)"
     )
     config = pinlane.configure(limit_bytes=None, at_limit="fail")
-    assert (config.limit_bytes, config.wait_seconds, config.max_idle_bytes) == (None, None, MIB)
+    assert (config.limit_bytes, config.timeout_seconds, config.max_idle_bytes) == (None, None, MIB)
 
 
 @pytest.mark.parametrize(
@@ -48,9 +48,9 @@ def test_configure_changes_only_what_is_given():
         ({"limit_bytes": 1e9}, TypeError, "limit_bytes: .*got 1000000000.0"),
         ({"max_idle_bytes": "lots"}, ValueError, "lots"),
         ({"at_limit": "retry"}, ValueError, "got 'retry'"),
-        ({"at_limit": "wait"}, ValueError, "needs wait_seconds"),
-        ({"wait_seconds": 1}, ValueError, "needs at_limit='wait'"),
-        ({"at_limit": "wait", "wait_seconds": -1}, ValueError, "got -1"),
+        ({"at_limit": "wait"}, ValueError, "needs timeout_seconds"),
+        ({"timeout_seconds": 1}, ValueError, "needs at_limit='wait'"),
+        ({"at_limit": "wait", "timeout_seconds": -1}, ValueError, "got -1"),
         ({"limit_bytes": 5, "backing": "disk"}, ValueError, "got 'disk'"),
     ],
 )
@@ -80,11 +80,11 @@ def test_a_dead_arrays_memory_serves_at_the_limit():
 
 
 def test_a_wait_at_the_limit_ends_when_another_thread_lets_go():
-    pinlane.configure(limit_bytes="8 MiB", at_limit="wait", wait_seconds=0.01)
+    pinlane.configure(limit_bytes="8 MiB", at_limit="wait", timeout_seconds=0.01)
     held = [pinlane.empty(8 * MIB, np.uint8)]
     with pytest.raises(MemoryError, match="after waiting"):
         pinlane.empty(8 * MIB, np.uint8)
-    pinlane.configure(wait_seconds=10)
+    pinlane.configure(timeout_seconds=10)
     threading.Timer(0.02, held.clear).start()
     assert pinlane.is_pinned(pinlane.empty(8 * MIB, np.uint8))
 

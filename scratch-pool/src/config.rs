@@ -11,7 +11,8 @@ use pinlane_driver::internal::env;
 ///
 /// let pool = ScratchPool::new(Config::new().limit_bytes(1 << 30).limit_buffers(100));
 /// ```
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+// Neither `Copy` nor `Eq`, so that a later setting may be a string or a fraction.
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 #[must_use]
 pub struct Config {

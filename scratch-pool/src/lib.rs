@@ -13,7 +13,7 @@
 //!     let [x, y, z] = pool.on(&stream).label("torque").alloc_many::<f32, 3>(64 * 64)?;
 //!     // ... queue kernels on `stream.handle()` that use `x.address()` and the others ...
 //! }
-//! assert_eq!(pool.stats().misses, 1);
+//! assert_eq!(pool.stats()?.misses, 1);
 //! # Ok::<(), pinlane_scratch_pool::Error>(())
 //! ```
 //!
@@ -56,12 +56,14 @@ mod thread_cache;
 mod waiting;
 
 pub use buffer::{Loan, ScratchBuffer};
+pub use bytemuck::Zeroable;
 pub use config::Config;
 pub use free::free_raw;
 pub use holder::Holder;
 pub use on_stream::OnStream;
 pub use pinlane_driver::{
-    AsStream, Card, Error, ErrorKind, RawStream, Result, Stream, release_graph_buffers,
+    AsStream, Card, CardMemory, CardProperties, Error, ErrorKind, Fence, RawStream, Result, Stream,
+    collect, is_capture_safe, release_graph_buffers, set_capture_safe,
 };
 pub use pool::ScratchPool;
 pub use stats::Stats;

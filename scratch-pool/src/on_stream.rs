@@ -127,7 +127,7 @@ impl<'a, S: AsStream + Clone> OnStream<'a, S> {
         let tag = self.label.as_ref().unwrap_or(&site);
         let taken =
             self.pool.take(stream, Take { bytes: bytes.next_multiple_of(ALIGNMENT), tag })?;
-        if zeroed || self.pool.config().debug {
+        if zeroed || self.pool.config.debug {
             let filled = self.fill(taken.0, if zeroed { 0 } else { NAN_BYTE }, bytes);
             filled.inspect_err(|_| drop(free::free(taken.0, stream)))?;
         }
@@ -138,7 +138,7 @@ impl<'a, S: AsStream + Clone> OnStream<'a, S> {
         let stream = self.stream.as_stream();
         // SAFETY: the buffer has just been taken on this stream, and has `bytes`.
         unsafe { stream.fill(address, value, bytes) }?;
-        if self.pool.config().debug && !stream.is_capturing()? {
+        if self.pool.config.debug && !stream.is_capturing()? {
             stream.synchronize()?;
         }
         Ok(())

@@ -24,7 +24,7 @@ static GLOBAL: OnceCell<ScratchPool> = OnceCell::new();
 pub struct ScratchPool {
     /// Never reused, unlike the pool's address.
     number: u64,
-    config: Config,
+    pub(crate) config: Config,
     regions: Mutex<Vec<Arc<Region>>>,
 }
 
@@ -46,7 +46,7 @@ impl ScratchPool {
     /// Fails if it is in use already with others.
     pub fn configure_global(config: Config) -> Result<()> {
         process::refuse_if_forked()?;
-        if GLOBAL.get_or_init(|| Self::new(config)).config == config {
+        if GLOBAL.get_or_init(|| Self::new(config.clone())).config == config {
             return Ok(());
         }
         let message = "the process-wide scratch pool has other settings already; \
@@ -62,9 +62,9 @@ impl ScratchPool {
     }
 
     /// The pool's settings.
-    #[inline]
-    pub fn config(&self) -> Config {
-        self.config
+    pub fn config(&self) -> Result<Config> {
+        process::refuse_if_forked()?;
+        Ok(self.config.clone())
     }
 
     /// Gives unused blocks back to their cards, until at most `keep_bytes` are idle or none is left.
@@ -77,24 +77,26 @@ impl ScratchPool {
         self.close_dead_regions();
         let regions = self.regions();
         regions.iter().for_each(|region| region.collect_waiting());
-        let mut excess = self.stats().idle_bytes.saturating_sub(keep_bytes);
+        let mut excess = self.stats()?.idle_bytes.saturating_sub(keep_bytes);
         let outcomes: Vec<_> = regions.iter().map(|region| region.trim(&mut excess)).collect();
         destroy_spare_events();
         outcomes.into_iter().collect()
     }
 
     /// The pool's figures. Calls no driver.
-    pub fn stats(&self) -> Stats {
+    pub fn stats(&self) -> Result<Stats> {
+        process::refuse_if_forked()?;
         let mut stats = Stats::default();
         self.regions().iter().for_each(|region| region.add_to(&mut stats));
-        stats
+        Ok(stats)
     }
 
     /// Who holds the buffers that are out, the one with the most first.
-    pub fn holders(&self) -> Vec<Holder> {
+    pub fn holders(&self) -> Result<Vec<Holder>> {
+        process::refuse_if_forked()?;
         let mut tally = Tally::default();
         self.regions().iter().for_each(|region| region.tally(&mut tally));
-        tally.into_holders()
+        Ok(tally.into_holders())
     }
 
     /// A buffer's address and context.
@@ -140,7 +142,7 @@ impl ScratchPool {
         if let Some(region) = regions.iter().find(|region| region.context.id() == context.id()) {
             return region.clone();
         }
-        let region = Arc::new(Region::new(context, self.config));
+        let region = Arc::new(Region::new(context, self.config.clone()));
         regions.push(region.clone());
         drop(regions);
         // A new context often takes the place of one that was reset.

@@ -7,7 +7,7 @@ use pinlane_units::Bytes;
 /// A pool's figures, over all cards. Sizes count whole multiples of [`ALIGNMENT`](crate::ALIGNMENT).
 ///
 /// When no call is under way, `held_bytes` is the sum of the live, waiting, idle and set-aside bytes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
     /// Buffers that are out.

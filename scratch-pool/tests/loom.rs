@@ -52,6 +52,7 @@ impl World {
 fn model(config: Config, check: fn(&Arc<World>)) {
     for attached in [true, false] {
         isolated(|| {
+            let config = config.clone();
             bind(0);
             let mut builder = loom::model::Builder::new();
             builder.preemption_bound.get_or_insert(2);
@@ -62,11 +63,12 @@ fn model(config: Config, check: fn(&Arc<World>)) {
                 let attach =
                     |it: &kit::Stream| unsafe { Stream::attach_handle(it.handle().cast()) };
                 let _attached = streams.iter().filter(|_| attached).flat_map(attach).collect();
-                let world = Arc::new(World { pool: ScratchPool::new(config), _attached, streams });
+                let world =
+                    Arc::new(World { pool: ScratchPool::new(config.clone()), _attached, streams });
                 check(&world);
                 world.streams.iter().for_each(kit::Stream::synchronize);
                 world.pool.trim(0).unwrap();
-                assert_eq!((world.pool.stats().held_bytes, sim::device_bytes(0)), (0, 0));
+                assert_eq!((world.pool.stats().unwrap().held_bytes, sim::device_bytes(0)), (0, 0));
             };
             // loom's first thread has too small a stack to call the driver.
             builder.check(move || spawn_roomy(run).join().unwrap());

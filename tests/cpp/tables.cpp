@@ -17,7 +17,7 @@ std::vector<T> read(const pinlane::table<T> &table) {
 
 void count_up(int *data, std::size_t count) { std::iota(data, data + count, 0); }
 
-pinlane::table_stats stats() { return pinlane::table_cache::global().stats(); }
+pinlane::table_cache_stats stats() { return pinlane::table_cache::global().stats(); }
 
 template <class Call>
 pinlane_status status_thrown_by(Call call) {
@@ -85,7 +85,7 @@ TEST(a_builders_exception_reaches_its_caller_and_the_next_call_builds) {
     const auto throws = [](auto...) { throw Mine(); };
     CHECK_THROWS(Mine, pinlane::shared_table<int>({"ramp"}, 2, throws));
     CHECK_THROWS(Mine, pinlane::shared_table_on_device<int>({"ramp"}, 2, throws));
-    testkit::eventually([] { return stats().device_bytes == 0; });
+    testkit::eventually([] { return stats().held_bytes == 0; });
     CHECK_EQ(read(pinlane::shared_table<int>({"ramp"}, 2, count_up)), (std::vector{0, 1}));
 }
 
@@ -98,7 +98,7 @@ TEST(a_shared_source_lives_as_long_as_its_table) {
     CHECK_EQ(source.use_count(), 2);
     source.reset();
     CHECK_EQ(read(table), *watch.lock());
-    table.reset();
+    table.release();
     CHECK(watch.expired());
     CHECK_EQ(status_thrown_by([&] { pinlane::shared_table(source); }),
              PINLANE_ERROR_INVALID_ARGUMENT);
@@ -118,7 +118,7 @@ TEST(a_table_released_on_a_stream_stays_for_that_streams_work) {
     pinlane::table_cache::global().trim();
     CHECK_EQ(stats().waiting_bytes, 4);
     gate.open();
-    testkit::eventually([] { return stats().device_bytes == 0; });
+    testkit::eventually([] { return stats().held_bytes == 0; });
     CHECK_EQ(copy.read<int>()[0], 42);
 }
 
@@ -132,7 +132,7 @@ TEST(a_cache_reports_lingering_and_savings_and_its_tables_outlive_it) {
     const auto first = cache->table_from_content(data), second = first.share();
     CHECK_EQ(cache->stats().builds, 1);
     CHECK(cache->report().find("saved      1 KiB now") != std::string::npos);
-    CHECK(cache->stats_json().find("\"saved_bytes\":1024,") != std::string::npos);
+    CHECK(cache->report(PINLANE_FORMAT_JSON).find("\"saved_bytes\":1024,") != std::string::npos);
     CHECK_EQ(stats().builds, 0);
     cache.reset();
     CHECK_EQ(read(second), data);

@@ -26,7 +26,7 @@ static void release(void *count) { --*(int *)count; }
 
 static void bad_requests_leave_the_output_alone(void) {
     const pinlane_table_key key = {"mask", 4, 1, 0}, nameless = {NULL, 4, 1, 0};
-    pinlane_table_stats unprepared = {0};
+    pinlane_table_cache_stats unprepared = {0};
     pinlane_table *out = NULL;
     assert(refused(pinlane_table_from_content(NULL, NULL, 1, &out), "`data`"));
     assert(refused(pinlane_table_from_content(NULL, data, SIZE_MAX, &out), "overflow"));
@@ -44,7 +44,7 @@ static void bad_requests_leave_the_output_alone(void) {
         refused(pinlane_table_from_source(NULL, data, 1, retain, NULL, NULL, &out), "`release`"));
     assert(refused(pinlane_table_share(NULL, &out), "`table`"));
     assert(refused(pinlane_table_cache_create(NULL), "`out`"));
-    assert(refused(pinlane_table_cache_stats(NULL, &unprepared), "_init"));
+    assert(refused(pinlane_table_cache_get_stats(NULL, &unprepared), "_init"));
     assert(out == NULL);
 }
 
@@ -58,7 +58,7 @@ static void null_is_released_without_complaint(void) {
 
 static void a_second_release_is_refused_and_costs_other_holders_nothing(void) {
     pinlane_table *first, *second, *third;
-    pinlane_table_stats stats;
+    pinlane_table_cache_stats stats;
     assert(pinlane_table_from_content(NULL, data, sizeof data, &first) == PINLANE_OK);
     assert(pinlane_table_from_content(NULL, data, sizeof data, &second) == PINLANE_OK);
     assert(pinlane_table_ptr(first) != NULL &&
@@ -70,8 +70,8 @@ static void a_second_release_is_refused_and_costs_other_holders_nothing(void) {
     assert(pinlane_table_share(first, &third) == PINLANE_ERROR_DOUBLE_FREE);
     assert(pinlane_table_ptr(first) == NULL && pinlane_table_bytes(second) == sizeof data);
 
-    assert(pinlane_table_stats_init(&stats, sizeof stats) == PINLANE_OK);
-    assert(pinlane_table_cache_stats(NULL, &stats) == PINLANE_OK && stats.handles == 1);
+    assert(pinlane_table_cache_stats_init(&stats, sizeof stats) == PINLANE_OK);
+    assert(pinlane_table_cache_get_stats(NULL, &stats) == PINLANE_OK && stats.handles == 1);
     assert(pinlane_table_release_async(second, NULL) == PINLANE_OK);
 }
 

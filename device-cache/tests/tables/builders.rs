@@ -168,7 +168,7 @@ mod simulated {
                     }
                     stuck.release();
                 });
-                eventually(|| cache.stats().unwrap().device_bytes == 2 * MIB);
+                eventually(|| cache.stats().unwrap().held_bytes == 2 * MIB);
             }
         });
     }

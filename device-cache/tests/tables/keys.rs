@@ -64,7 +64,7 @@ fn another_version_length_or_element_type_is_another_table() {
 fn an_empty_table_is_valid_and_takes_no_memory() {
     with_cache(|cache| {
         let empty = cache.table_from_content::<f32>(&[]).unwrap();
-        assert_eq!((empty.len(), empty.address(), cache.stats().unwrap().device_bytes), (0, 0, 0));
+        assert_eq!((empty.len(), empty.address(), cache.stats().unwrap().held_bytes), (0, 0, 0));
     });
 }
 
@@ -81,7 +81,7 @@ fn small_tables_share_blocks_which_go_back_when_empty() {
     with_cache(|cache| {
         let table_of = |value: u8| named(cache, &value.to_string(), 4 * KIB + 1, value);
         let tables: Vec<_> = (0..200).map(table_of).collect();
-        assert_eq!(cache.stats().unwrap().device_bytes, 2 * MIB);
+        assert_eq!(cache.stats().unwrap().held_bytes, 2 * MIB);
         for (table, value) in tables.into_iter().zip(0..) {
             assert_eq!((table.address() % 256, read(&table)), (0, vec![value; 4 * KIB + 1]));
         }

@@ -56,6 +56,6 @@ fn release_on(table: Table<u8>, stream: &Stream) {
 fn wait_until_empty(cache: &TableCache) {
     eventually(|| {
         let stats = cache.stats().unwrap();
-        stats.device_bytes + stats.waiting_bytes == 0
+        stats.held_bytes + stats.waiting_bytes == 0
     });
 }

@@ -147,7 +147,7 @@ class WithPinlane : public Approach {
     }
 
     std::size_t table_bytes() const override {
-        const pinlane::table_stats stats = tables_.stats();
+        const pinlane::table_cache_stats stats = tables_.stats();
         return stats.live_bytes + stats.lingering_bytes + stats.waiting_bytes;
     }
 

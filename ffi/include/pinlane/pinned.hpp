@@ -87,7 +87,7 @@ class pinned_buffer {
         if (data_) check(pinlane_pinned_mark_used(data(), stream.get()));
     }
     /// Gives up the buffer, for one of the C interface's frees.
-    T *release() noexcept {
+    [[nodiscard]] T *release() noexcept {
         size_ = 0;
         return data_.release();
     }

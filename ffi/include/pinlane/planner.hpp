@@ -11,7 +11,7 @@
 namespace pinlane {
 
 using card_plan = pinlane_card_plan;
-using lane_stats = pinlane_lane_stats;
+using lanes_stats = pinlane_lanes_stats;
 using slot = pinlane_slot;
 
 /// What a plan makes the most of. `planner::throughput` sets the fourth policy.
@@ -334,9 +334,9 @@ class lanes {
         return std::forward<Body>(body)(*lease_on(stream, which));
     }
 
-    lane_stats stats() const {
-        lane_stats counts = detail::initialised(pinlane_lane_stats_init);
-        check(pinlane_lanes_stats(get(), &counts));
+    lanes_stats stats() const {
+        lanes_stats counts = detail::initialised(pinlane_lanes_stats_init);
+        check(pinlane_lanes_get_stats(get(), &counts));
         return counts;
     }
 

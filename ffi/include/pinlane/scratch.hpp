@@ -56,7 +56,7 @@ class scratch_pool {
     static scratch_pool global() noexcept { return scratch_pool(nullptr); }
     /// Gives the process-wide pool its settings, before its first use.
     static void configure_global(const pinlane_scratch_config &config) {
-        check(pinlane_scratch_configure(&config));
+        check(pinlane_scratch_configure_global(&config));
     }
 
     /// `count` elements with unknown contents.
@@ -157,7 +157,7 @@ class scratch_buffer {
     /// Frees it in the order of `stream`, which has the last work on it.
     void free(stream_ref stream) { check(pinlane_scratch_free(release(), stream.get())); }
     /// Gives up the buffer, for pinlane_scratch_free.
-    T *release() noexcept {
+    [[nodiscard]] T *release() noexcept {
         size_ = 0;
         return std::exchange(data_, nullptr);
     }

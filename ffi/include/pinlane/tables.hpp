@@ -8,7 +8,7 @@
 #include <iterator>
 #include <string_view>
 
-#include "core.hpp"
+#include "cuda.hpp"
 
 namespace pinlane {
 
@@ -44,8 +44,8 @@ class table {
         return table(raw);
     }
 
-    /// Lets go as the destructor does.
-    void reset() noexcept { raw_.reset(); }
+    /// Lets go now, and unlike the destructor reports a failure.
+    void release() { check(pinlane_table_release(raw_.release())); }
     /// Lets go, leaving the table for the work queued on `stream` so far.
     void release_async(stream_ref stream) {
         check(pinlane_table_release_async(raw_.release(), stream.get()));
@@ -64,7 +64,7 @@ struct table_key {
     std::uint64_t version = 0;
 };
 
-using table_stats = pinlane_table_stats;
+using table_cache_stats = pinlane_table_cache_stats;
 
 namespace detail {
 
@@ -183,18 +183,15 @@ class table_cache {
         check(pinlane_table_cache_trim(get(), keep_bytes));
     }
 
-    table_stats stats() const {
-        table_stats figures = detail::initialised(pinlane_table_stats_init);
-        check(pinlane_table_cache_stats(get(), &figures));
+    table_cache_stats stats() const {
+        table_cache_stats figures = detail::initialised(pinlane_table_cache_stats_init);
+        check(pinlane_table_cache_get_stats(get(), &figures));
         return figures;
     }
-    std::string report() const {
+    /// The figures as text, or with PINLANE_FORMAT_JSON as JSON.
+    std::string report(pinlane_format format = PINLANE_FORMAT_TEXT) const {
         return detail::text_of(
-            [&](auto... out) { return pinlane_table_cache_report(get(), out...); });
-    }
-    std::string stats_json() const {
-        return detail::text_of(
-            [&](auto... out) { return pinlane_table_cache_stats_json(get(), out...); });
+            [&](auto... out) { return pinlane_table_cache_report(get(), format, out...); });
     }
 
     /// nullptr for the process-wide cache.

@@ -1,4 +1,4 @@
-//! The formats of the pools' reports.
+//! The formats of reports.
 
 use crate::status::{Error, Result};
 
@@ -9,7 +9,7 @@ pub const PINLANE_FORMAT_TEXT: pinlane_format = 0;
 /// One JSON object.
 pub const PINLANE_FORMAT_JSON: pinlane_format = 1;
 
-#[allow(dead_code, reason = "unused when the pools are left out")]
+#[allow(dead_code, reason = "unused when only the planner is built")]
 pub(crate) fn wants_json(format: pinlane_format) -> Result<bool> {
     match format {
         PINLANE_FORMAT_TEXT => Ok(false),

@@ -72,8 +72,8 @@ pub(super) fn timeout_of(nanoseconds: u64) -> Duration {
 /// How busy a card's lanes are.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
-pub struct pinlane_lane_stats {
-    /// Set by pinlane_lane_stats_init.
+pub struct pinlane_lanes_stats {
+    /// Set by pinlane_lanes_stats_init.
     pub struct_size: usize,
     /// The number of lanes.
     pub lanes: usize,
@@ -90,7 +90,7 @@ pub struct pinlane_lane_stats {
 }
 
 // SAFETY: integers only, the size first and a word last.
-unsafe impl Growable for pinlane_lane_stats {}
+unsafe impl Growable for pinlane_lanes_stats {}
 
 /// Makes a set with no lane in it yet.
 #[unsafe(no_mangle)]
@@ -153,10 +153,10 @@ pub unsafe extern "C" fn pinlane_lanes_lease(
     })
 }
 
-/// Prepares `stats` for pinlane_lanes_stats. `size` is its sizeof.
+/// Prepares `stats` for pinlane_lanes_get_stats. `size` is its sizeof.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn pinlane_lane_stats_init(
-    stats: *mut pinlane_lane_stats,
+pub unsafe extern "C" fn pinlane_lanes_stats_init(
+    stats: *mut pinlane_lanes_stats,
     size: usize,
 ) -> pinlane_status {
     // SAFETY: the caller passes NULL or a struct of this size.
@@ -165,17 +165,17 @@ pub unsafe extern "C" fn pinlane_lane_stats_init(
 
 /// How busy the lanes are.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn pinlane_lanes_stats(
+pub unsafe extern "C" fn pinlane_lanes_get_stats(
     lanes: *const pinlane_lanes,
-    out: *mut pinlane_lane_stats,
+    out: *mut pinlane_lanes_stats,
 ) -> pinlane_status {
     barrier(|| {
         // SAFETY: the caller passes NULL or a valid handle.
         let LanesStats { lanes, leased, waiting, leases, waits, timeouts, .. } =
             unsafe { args::reference(lanes, "lanes") }?.0.stats();
-        let struct_size = size_of::<pinlane_lane_stats>();
+        let struct_size = size_of::<pinlane_lanes_stats>();
         let stats =
-            pinlane_lane_stats { struct_size, lanes, leased, waiting, leases, waits, timeouts };
+            pinlane_lanes_stats { struct_size, lanes, leased, waiting, leases, waits, timeouts };
         // SAFETY: the caller passes NULL or a struct of the size that it states.
         unsafe { growable::write(out, "out", stats) }
     })

@@ -152,7 +152,7 @@ pub unsafe extern "C" fn pinlane_plan_replan(
             PINLANE_PART_SHARED => Part::Shared,
             other => return Err(not_among("failed", other, "PINLANE_PART_")),
         };
-        let built = Resident { slots: built_slots, lanes: built_lanes, shared: built_shared };
+        let built = Resident::new(built_slots, built_lanes, built_shared);
         out.write_handle(pinlane_plan(plan.0.replan(card, built, failed)?));
         Ok(())
     })

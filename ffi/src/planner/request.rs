@@ -146,7 +146,7 @@ unsafe impl Growable for pinlane_card_budget {}
 impl pinlane_card_budget {
     fn budget(&self) -> CardBudget {
         let (slots, lanes) = (self.resident_slots, self.resident_lanes);
-        let resident = Resident { slots, lanes, shared: self.resident_shared != 0 };
+        let resident = Resident::new(slots, lanes, self.resident_shared != 0);
         let budget = CardBudget::new(self.bytes).free(self.free_bytes).resident(resident);
         if self.max_slots == usize::MAX { budget } else { budget.max_slots(self.max_slots) }
     }

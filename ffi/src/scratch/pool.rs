@@ -74,7 +74,7 @@ pub unsafe extern "C" fn pinlane_scratch_config_init(
 /// Gives the process-wide pool its settings, before its first use, in place of
 /// PINLANE_SCRATCH_LIMIT and PINLANE_SCRATCH_DEBUG.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn pinlane_scratch_configure(
+pub unsafe extern "C" fn pinlane_scratch_configure_global(
     config: *const pinlane_scratch_config,
 ) -> pinlane_status {
     // SAFETY: the caller passes NULL or an initialised struct.

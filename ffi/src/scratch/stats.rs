@@ -2,8 +2,6 @@
 
 use std::ffi::c_char;
 
-use pinlane_driver::internal::process;
-
 use super::pool::{pinlane_scratch_pool, resolve};
 use crate::args;
 use crate::barrier::barrier;
@@ -61,9 +59,8 @@ pub unsafe extern "C" fn pinlane_scratch_get_stats(
     out: *mut pinlane_scratch_stats,
 ) -> pinlane_status {
     barrier(|| {
-        process::refuse_if_forked()?;
         // SAFETY: the caller passes NULL or a handle of ours.
-        let stats = unsafe { resolve(pool) }?.stats();
+        let stats = unsafe { resolve(pool) }?.stats()?;
         let stats = pinlane_scratch_stats {
             struct_size: size_of::<pinlane_scratch_stats>(),
             live_buffers: stats.live_buffers,
@@ -93,14 +90,13 @@ pub unsafe extern "C" fn pinlane_scratch_report(
     length: *mut usize,
 ) -> pinlane_status {
     barrier(|| {
-        process::refuse_if_forked()?;
         // SAFETY: the caller passes NULL or a handle of ours.
         let pool = unsafe { resolve(pool) }?;
         let text = if wants_json(format)? {
-            pool.stats().to_json()
+            pool.stats()?.to_json()
         } else {
-            let holders = pool.holders().into_iter().map(|holder| format!("\n  {holder}"));
-            pool.stats().to_string() + &holders.collect::<String>()
+            let holders = pool.holders()?.into_iter().map(|holder| format!("\n  {holder}"));
+            pool.stats()?.to_string() + &holders.collect::<String>()
         };
         // SAFETY: the caller passes NULL or valid pointers.
         unsafe { args::write_text(&text, buffer, capacity, length) }

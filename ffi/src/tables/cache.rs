@@ -6,6 +6,7 @@ use pinlane_device_cache::TableCache;
 
 use crate::args::{self, Out};
 use crate::barrier::barrier;
+use crate::cuda::format::{pinlane_format, wants_json};
 use crate::growable::{self, Growable};
 use crate::status::{Result, pinlane_status};
 
@@ -24,8 +25,8 @@ pub(super) unsafe fn or_global<'a>(cache: *const pinlane_table_cache) -> Result<
 /// A cache's figures, over all cards.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
-pub struct pinlane_table_stats {
-    /// Set by pinlane_table_stats_init.
+pub struct pinlane_table_cache_stats {
+    /// Set by pinlane_table_cache_stats_init.
     pub struct_size: usize,
     /// Tables that someone holds.
     pub live_tables: usize,
@@ -46,9 +47,9 @@ pub struct pinlane_table_stats {
     /// Memory that is never used again, because a fence or a free failed.
     pub set_aside_bytes: usize,
     /// All the memory taken from the cards, with rounding and unused room in shared blocks.
-    pub device_bytes: usize,
-    /// The most that `device_bytes` has been.
-    pub peak_device_bytes: usize,
+    pub held_bytes: usize,
+    /// The most that `held_bytes` has been.
+    pub peak_held_bytes: usize,
     /// Requests served with a table that another request built.
     pub hits: u64,
     /// The size of those tables added up: what did not have to be built and uploaded.
@@ -60,7 +61,7 @@ pub struct pinlane_table_stats {
 }
 
 // SAFETY: integers without padding, the size first.
-unsafe impl Growable for pinlane_table_stats {}
+unsafe impl Growable for pinlane_table_cache_stats {}
 
 /// Makes a cache apart from the process-wide one. Nothing lingers in it at first.
 #[unsafe(no_mangle)]
@@ -108,10 +109,10 @@ pub unsafe extern "C" fn pinlane_table_cache_trim(
     barrier(|| Ok(unsafe { or_global(cache) }?.trim(keep_bytes)?))
 }
 
-/// Prepares `stats`, whose sizeof is `size`, for pinlane_table_cache_stats.
+/// Prepares `stats`, whose sizeof is `size`, for pinlane_table_cache_get_stats.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn pinlane_table_stats_init(
-    stats: *mut pinlane_table_stats,
+pub unsafe extern "C" fn pinlane_table_cache_stats_init(
+    stats: *mut pinlane_table_cache_stats,
     size: usize,
 ) -> pinlane_status {
     // SAFETY: the caller passes NULL or a struct of `size` bytes.
@@ -120,15 +121,15 @@ pub unsafe extern "C" fn pinlane_table_stats_init(
 
 /// The cache's figures.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn pinlane_table_cache_stats(
+pub unsafe extern "C" fn pinlane_table_cache_get_stats(
     cache: *const pinlane_table_cache,
-    out: *mut pinlane_table_stats,
+    out: *mut pinlane_table_cache_stats,
 ) -> pinlane_status {
     barrier(|| {
         // SAFETY: the caller passes NULL or a live cache.
         let stats = unsafe { or_global(cache) }?.stats()?;
-        let stats = pinlane_table_stats {
-            struct_size: size_of::<pinlane_table_stats>(),
+        let stats = pinlane_table_cache_stats {
+            struct_size: size_of::<pinlane_table_cache_stats>(),
             live_tables: stats.live_tables,
             live_bytes: stats.live_bytes,
             handles: stats.handles,
@@ -138,8 +139,8 @@ pub unsafe extern "C" fn pinlane_table_cache_stats(
             linger_limit_bytes: stats.linger_limit_bytes,
             waiting_bytes: stats.waiting_bytes,
             set_aside_bytes: stats.set_aside_bytes,
-            device_bytes: stats.device_bytes,
-            peak_device_bytes: stats.peak_device_bytes,
+            held_bytes: stats.held_bytes,
+            peak_held_bytes: stats.peak_held_bytes,
             hits: stats.hits,
             saved_upload_bytes: stats.saved_upload_bytes,
             builds: stats.builds,
@@ -150,30 +151,20 @@ pub unsafe extern "C" fn pinlane_table_cache_stats(
     })
 }
 
-/// The cache's figures as a few lines for people to read.
+/// The cache's figures as text or JSON, written as snprintf writes. `length` may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pinlane_table_cache_report(
     cache: *const pinlane_table_cache,
+    format: pinlane_format,
     buffer: *mut c_char,
     capacity: usize,
     length: *mut usize,
 ) -> pinlane_status {
-    // SAFETY: the caller passes NULL or valid pointers.
-    barrier(|| unsafe {
-        args::write_text(&or_global(cache)?.stats()?.to_string(), buffer, capacity, length)
-    })
-}
-
-/// The cache's figures as one JSON object.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn pinlane_table_cache_stats_json(
-    cache: *const pinlane_table_cache,
-    buffer: *mut c_char,
-    capacity: usize,
-    length: *mut usize,
-) -> pinlane_status {
-    // SAFETY: the caller passes NULL or valid pointers.
-    barrier(|| unsafe {
-        args::write_text(&or_global(cache)?.stats()?.to_json(), buffer, capacity, length)
+    barrier(|| {
+        // SAFETY: the caller passes NULL or a live cache.
+        let stats = unsafe { or_global(cache) }?.stats()?;
+        let text = if wants_json(format)? { stats.to_json() } else { stats.to_string() };
+        // SAFETY: the caller passes NULL or valid pointers.
+        unsafe { args::write_text(&text, buffer, capacity, length) }
     })
 }

@@ -4,6 +4,7 @@ use super::PlanError;
 
 /// The parts that the program has already allocated on a card.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Resident {
     /// The engines that exist.
     pub slots: usize,
@@ -14,6 +15,11 @@ pub struct Resident {
 }
 
 impl Resident {
+    /// So many engines and lanes, with or without the shared part.
+    pub fn new(slots: usize, lanes: usize, shared: bool) -> Self {
+        Self { slots, lanes, shared }
+    }
+
     /// The slots and lanes that may be at work, and so cannot be taken away.
     pub(super) fn working(self) -> (usize, usize) {
         match self.lanes {

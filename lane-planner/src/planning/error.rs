@@ -14,6 +14,7 @@ pub enum PlanError {
          raise the budget or shrink a part",
         DecimalBytes(*needs), DecimalBytes(*budget), DecimalBytes(*short)
     )]
+    #[non_exhaustive]
     NothingFits { card: usize, needs: u64, budget: u64, short: u64 },
 
     /// The list of cards is empty.
@@ -29,6 +30,7 @@ pub enum PlanError {
         "engines of 0 bytes put no bound on the slots of card {card}; \
          give the engine's size or cap the slots"
     )]
+    #[non_exhaustive]
     Unbounded { card: usize },
 
     /// The granularity is 0.
@@ -41,6 +43,7 @@ pub enum PlanError {
          and the most is {}; check their units",
         u64::MAX
     )]
+    #[non_exhaustive]
     PartsOverflow { needs: u128 },
 
     /// The slots are more than a `usize` counts.
@@ -52,14 +55,17 @@ pub enum PlanError {
         "the resident parts of card {card} need {needs} bytes with the reserve, and its budget is \
          {budget} bytes; the budget must cover them too"
     )]
+    #[non_exhaustive]
     ResidentOverBudget { card: usize, needs: u128, budget: u64 },
 
     /// More slots are resident than a cap allows.
     #[error("{resident} slots are resident where the cap is {cap}; raise the cap")]
+    #[non_exhaustive]
     ResidentOverCap { resident: u128, cap: usize },
 
     /// Re-planning named a card that the plan does not have.
     #[error("there is no card {card} in this plan: its cards are 0 to {}", cards - 1)]
+    #[non_exhaustive]
     NoSuchCard { card: usize, cards: usize },
 
     /// The fraction of a [`BudgetRule`](crate::BudgetRule) is out of range.
@@ -67,6 +73,7 @@ pub enum PlanError {
         "the fraction of a card's memory must be above 0 and at most 1, not {fraction}; \
          write 80% as 0.8"
     )]
+    #[non_exhaustive]
     BadFraction { fraction: f64 },
 
     /// The lane share of a [`ThroughputModel`](crate::ThroughputModel) is out of range.
@@ -74,6 +81,7 @@ pub enum PlanError {
         "the share of time in a lane must be above 0 and at most 1, not {lane_share}; \
          write 60% as 0.6"
     )]
+    #[non_exhaustive]
     BadLaneShare { lane_share: f64 },
 
     /// The slow-down of a [`ThroughputModel`](crate::ThroughputModel) is out of range.
@@ -81,5 +89,6 @@ pub enum PlanError {
         "the slow-down must be from 0 to 1, not {slowdown}; \
          write 9% as 0.09, and 1 for lanes that gain nothing side by side"
     )]
+    #[non_exhaustive]
     BadSlowdown { slowdown: f64 },
 }

@@ -18,6 +18,7 @@ pub enum LeaseError {
 
     /// The lane asked for has not been added.
     #[error("there is no lane {lane}: the lanes are 0 to {}; add it first", lanes - 1)]
+    #[non_exhaustive]
     NoSuchLane { lane: usize, lanes: usize },
 
     /// No lane came free in time.
@@ -25,6 +26,7 @@ pub enum LeaseError {
         "no lane came free within {timeout:?}, with {leased} of {lanes} on lease and {waiting} \
          other slots waiting; wait longer or plan more lanes"
     )]
+    #[non_exhaustive]
     TimedOut { timeout: Duration, lanes: usize, leased: usize, waiting: usize },
 
     /// The work that a holder on a stream left in the lane did not end in time.
@@ -33,6 +35,7 @@ pub enum LeaseError {
         "the card was still using lane {lane} after {timeout:?}; \
          wait longer or lease it on a stream"
     )]
+    #[non_exhaustive]
     TimedOutOnCard { timeout: Duration, lane: usize },
 
     /// The driver failed during a hand-over. The lane is not lost.

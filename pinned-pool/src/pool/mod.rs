@@ -53,7 +53,8 @@ pub(crate) struct Shared {
 impl PinnedPool {
     /// A pool of its own. This does not start CUDA.
     pub fn new(config: Config) -> Self {
-        Self::create(config, Budget::new(config.limit_bytes))
+        let budget = Budget::new(config.limit_bytes);
+        Self::create(config, budget)
     }
 
     /// A pool that shares `budget` with others, and so must not have a limit in `config`.
@@ -165,7 +166,7 @@ impl Shared {
     }
 
     pub fn config(&self) -> Config {
-        self.depot.lock().config.limit_bytes(self.budget.limit_bytes())
+        self.depot.lock().config.clone().limit_bytes(self.budget.limit_bytes())
     }
 
     fn stats(&self) -> Stats {
@@ -196,6 +197,12 @@ impl Shared {
         }
         self.update(Depot::drain_caches);
         taken
+    }
+}
+
+impl Default for PinnedPool {
+    fn default() -> Self {
+        Self::new(Config::new())
     }
 }
 

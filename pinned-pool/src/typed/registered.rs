@@ -44,6 +44,7 @@ unsafe impl<T: Sync, O> Sync for Registered<T, O> {}
 pub struct ReadOnly<O>(pub O);
 
 /// Why memory could not be registered, with the memory.
+#[non_exhaustive]
 pub struct RegisterError<O> {
     /// The cause.
     pub error: Error,

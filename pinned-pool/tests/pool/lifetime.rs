@@ -233,7 +233,7 @@ mod simulated {
         for_each_backing(|config| {
             for nth in 1.. {
                 bind(0);
-                let (pool, stream) = (PinnedPool::new(config), Stream::new());
+                let (pool, stream) = (PinnedPool::new(config.clone()), Stream::new());
                 let [plain, named] = [(); 2].map(|()| pool.alloc::<u8>(2 * MIB).unwrap());
                 let (other, injected) = (bind(1), sim::faults_injected());
                 sim::fail(sim::ANY).nth(nth).once();

@@ -92,7 +92,7 @@ fn a_waiter_gets_what_another_thread_frees_in_another_size() {
 fn idle_memory_makes_room_whatever_the_answer_at_the_limit() {
     for_each_backing(|config| {
         for at_limit in [AtLimit::Fail, AtLimit::Pageable, PATIENT, AtLimit::Wait(Duration::ZERO)] {
-            let pool = PinnedPool::new(config.limit_bytes(8 * MIB).at_limit(at_limit));
+            let pool = PinnedPool::new(config.clone().limit_bytes(8 * MIB).at_limit(at_limit));
             elsewhere(|| Buffer::take(&pool, 4 * MIB)).free_idle();
             Buffer::take(&pool, KIB).free_idle();
             assert!(pool.alloc::<u8>(8 * MIB).unwrap().is_pinned(), "{at_limit:?}");

@@ -79,7 +79,7 @@ fn a_buffer_too_big_to_keep_outlasts_its_upload() {
 fn a_full_cache_does_not_let_a_waiting_buffer_go() {
     let fill = |pool: &PinnedPool| pool.prewarm(2 * MIB, 2).unwrap();
     for_each_backing(|config| {
-        upload_survives(config.max_idle_bytes(4 * MIB), 4 * MIB, fill, |_| {});
+        upload_survives(config.clone().max_idle_bytes(4 * MIB), 4 * MIB, fill, |_| {});
         upload_survives(config.max_idle_bytes(0), 4 * KIB, |_| {}, |_| {});
     });
 }
@@ -88,7 +88,7 @@ fn a_full_cache_does_not_let_a_waiting_buffer_go() {
 fn a_trim_does_not_let_a_waiting_buffer_go() {
     for_each_backing(|config| {
         for len in [4 * KIB, 4 * MIB] {
-            upload_survives(config, len, |_| {}, |pool| pool.trim(0).unwrap());
+            upload_survives(config.clone(), len, |_| {}, |pool| pool.trim(0).unwrap());
         }
     });
 }

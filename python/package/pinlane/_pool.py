@@ -65,7 +65,7 @@ class Config:
     """The largest array whose memory is worth keeping."""
     at_limit: AtLimit
     """Whether to raise `MemoryError`, to wait first, or to give pageable memory."""
-    wait_seconds: float | None
+    timeout_seconds: float | None
     """How long `at_limit="wait"` waits."""
     backing: Backing
     """Where the memory comes from."""
@@ -100,7 +100,7 @@ def configure(
     max_idle_bytes: Size | None = None,
     max_buffer_bytes: Size | None = None,
     at_limit: AtLimit | None = None,
-    wait_seconds: float | None = None,
+    timeout_seconds: float | None = None,
     backing: Backing | None = None,
     debug: bool | None = None,
 ) -> Config:
@@ -109,11 +109,11 @@ def configure(
     `limit_bytes=None` lifts the limit. Arrays that are alive stay valid.
     """
     sizes = {"max_idle_bytes": max_idle_bytes, "max_buffer_bytes": max_buffer_bytes}
-    others = {"wait_seconds": wait_seconds, "backing": backing, "debug": debug}
+    others = {"timeout_seconds": timeout_seconds, "backing": backing, "debug": debug}
     changes: dict[str, Any] = {name: value for name, value in others.items() if value is not None}
     changes |= {name: size_in_bytes(name, n) for name, n in sizes.items() if n is not None}
     if at_limit is not None:
-        changes |= {"at_limit": at_limit, "wait_seconds": wait_seconds}
+        changes |= {"at_limit": at_limit, "timeout_seconds": timeout_seconds}
     if limit_bytes is None:
         changes["limit_bytes"] = None
     elif not isinstance(limit_bytes, EllipsisType):

@@ -46,11 +46,11 @@ fn a_buffer_freed_in_a_capture_is_held_until_the_graph_is_given_up() {
             unsafe { graph.launch(&stream) };
             stream.synchronize();
             assert!(holds(address, 0xAA));
-            eventually(|| pool.stats().held_bytes == 2 * MIB);
+            eventually(|| pool.stats().unwrap().held_bytes == 2 * MIB);
 
             // SAFETY: the graph is not launched again.
             unsafe { release_graph_buffers() }.unwrap();
-            eventually(|| pool.trim(0).is_ok() && pool.stats().held_bytes == 0);
+            eventually(|| pool.trim(0).is_ok() && pool.stats().unwrap().held_bytes == 0);
         });
     }
 }

@@ -13,7 +13,10 @@ fn large_sizes_are_rounded_little_and_small_ones_share_a_block() {
         for _ in 0..512 {
             stream.take(&pool, 4 * KIB);
         }
-        assert_eq!((pool.stats().held_bytes, pool.stats().misses), (132 * MIB, 2));
+        assert_eq!(
+            (pool.stats().unwrap().held_bytes, pool.stats().unwrap().misses),
+            (132 * MIB, 2)
+        );
     });
 }
 
@@ -28,9 +31,12 @@ fn a_solvers_steady_state_makes_no_driver_allocation() {
             }
         };
         step();
-        let warm = pool.stats();
+        let warm = pool.stats().unwrap();
         (0..20).for_each(|_| step());
-        assert_eq!((pool.stats().misses, pool.stats().releases), (warm.misses, 0));
+        assert_eq!(
+            (pool.stats().unwrap().misses, pool.stats().unwrap().releases),
+            (warm.misses, 0)
+        );
     });
 }
 
@@ -62,9 +68,9 @@ fn trimming_releases_what_is_idle_and_leaves_what_is_out() {
         stream.synchronize();
         for (keep, left) in [(192, 192), (100, 64), (0, 0)] {
             pool.trim(keep * MIB).unwrap();
-            assert_eq!(pool.stats().idle_bytes, left * MIB);
+            assert_eq!(pool.stats().unwrap().idle_bytes, left * MIB);
         }
-        eventually(|| pool.stats().held_bytes == 4 * MIB);
+        eventually(|| pool.stats().unwrap().held_bytes == 4 * MIB);
         assert!(holds(kept, 7));
     });
 }
@@ -76,9 +82,12 @@ fn trimming_neither_waits_for_a_stalled_stream_nor_pulls_its_memory_away() {
         let gate = Gate::stall(&stream);
         stream.use_once(&pool, 8 * MIB);
         pool.trim(0).unwrap();
-        assert_eq!((pool.stats().waiting_bytes, pool.stats().releases), (8 * MIB, 0));
+        assert_eq!(
+            (pool.stats().unwrap().waiting_bytes, pool.stats().unwrap().releases),
+            (8 * MIB, 0)
+        );
         gate.open();
-        eventually(|| pool.stats().held_bytes == 0);
+        eventually(|| pool.stats().unwrap().held_bytes == 0);
     });
 }
 
@@ -96,7 +105,11 @@ mod simulated {
                 stream.free(stream.take(&pool, step * 100 * KIB));
             }
             // The largest of each tier, and what may be kept of the outgrown.
-            assert!(sim::peak_device_bytes(0) <= (196 + 32 + 2 + 2 * 32) * MIB, "{}", pool.stats());
+            assert!(
+                sim::peak_device_bytes(0) <= (196 + 32 + 2 + 2 * 32) * MIB,
+                "{}",
+                pool.stats().unwrap()
+            );
         });
     }
 
@@ -108,7 +121,7 @@ mod simulated {
                 let stream = TestStream::new(attached);
                 stream.free(stream.take(&pool, 8 * MIB));
             }
-            assert_eq!((pool.stats().misses, pool.stats().hits), (1, 199));
+            assert_eq!((pool.stats().unwrap().misses, pool.stats().unwrap().hits), (1, 199));
             assert!(sim::live_events() <= 3);
         });
     }
@@ -134,7 +147,7 @@ mod simulated {
                     live_bytes -= bytes;
                 }
             }
-            let stats = pool.stats();
+            let stats = pool.stats().unwrap();
             assert!(stats.peak_held_bytes <= most / 4 * 5 && stats.misses < 80, "{stats}");
         });
     }

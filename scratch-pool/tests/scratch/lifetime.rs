@@ -24,7 +24,7 @@ fn buffers_are_freed_in_a_programs_own_context_from_a_thread_without_one() {
                 assert!(current_context().is_null());
             });
         });
-        eventually(|| pool.stats().held_bytes == 0);
+        eventually(|| pool.stats().unwrap().held_bytes == 0);
         pinlane_driver::collect().unwrap();
     });
 }
@@ -61,7 +61,7 @@ fn nothing_from_before_a_reset_is_handed_out() {
             let address = fresh.use_once(&pool, 2 * MIB);
             drop(survivor);
             assert!(holds(address, 0xAA));
-            let stats = pool.stats();
+            let stats = pool.stats().unwrap();
             assert_eq!((stats.hits, stats.misses, stats.held_bytes), (0, 1, 2 * MIB));
             if kit::sim::is_active() {
                 assert_eq!(kit::sim::device_bytes(0), 2 * MIB);
@@ -194,7 +194,9 @@ mod simulated {
                 hold.wait_until_held();
                 fork(|| {
                     let taken = pool.on(&stream).alloc::<u8>(KIB).map(drop);
-                    for refused in [taken, stream.try_free(address), pool.trim(0)] {
+                    for refused in
+                        [taken, stream.try_free(address), pool.trim(0), pool.stats().map(drop)]
+                    {
                         assert_eq!(refused.unwrap_err().kind(), ErrorKind::Forked);
                     }
                     drop((buffer, spare));

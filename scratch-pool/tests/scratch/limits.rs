@@ -20,7 +20,7 @@ fn another_streams_idle_memory_makes_way_at_the_limit() {
             let opened = gate.map(|gate| gate.open_after(Duration::from_millis(30)));
             second.take(&pool, 768 * MIB);
             assert!(opened.is_none_or(|opened| opened()));
-            assert_eq!(pool.stats().peak_held_bytes, 768 * MIB);
+            assert_eq!(pool.stats().unwrap().peak_held_bytes, 768 * MIB);
         });
     }
 }
@@ -54,7 +54,7 @@ fn the_limit_on_buffers_names_the_holders_and_components_come_all_or_none() {
         assert_eq!(error.kind(), ErrorKind::Limit);
         assert!(error.to_string().contains("(demag holds 3 (3 KiB), "), "{error}");
         assert!(error.to_string().contains(&format!("limits.rs:{line} holds 1")), "{error}");
-        assert_eq!(pool.stats().live_buffers, 4);
+        assert_eq!(pool.stats().unwrap().live_buffers, 4);
         drop(one);
         pool.on(&stream).alloc_many::<u8, 2>(KIB).unwrap();
     });
@@ -80,7 +80,7 @@ fn threads_that_fill_the_limits_exactly_are_all_served() {
                 });
             }
         });
-        assert_eq!(pool.stats().peak_held_bytes, 2 * MIB);
+        assert_eq!(pool.stats().unwrap().peak_held_bytes, 2 * MIB);
     });
 }
 

@@ -97,13 +97,13 @@ mod simulated {
                 Step::Stall { stream } => gates.push(Gate::stall(&streams[stream])),
                 Step::Trim { keep } => pool.trim(keep).unwrap(),
             }
-            let stats = pool.stats();
+            let stats = pool.stats().unwrap();
             assert_eq!(stats.live_buffers, out.len());
             assert_eq!(stats.live_bytes, out.iter().map(|buffer| buffer.bytes).sum::<usize>());
             assert!(sim::peak_device_bytes(0) <= limit.unwrap_or(usize::MAX));
             // The background thread may be in the middle of a release.
             eventually(|| {
-                let stats = pool.stats();
+                let stats = pool.stats().unwrap();
                 stats.held_bytes == stats.live_bytes + stats.waiting_bytes + stats.idle_bytes
             });
         }
@@ -112,7 +112,7 @@ mod simulated {
         streams.iter().for_each(|stream| stream.synchronize());
         assert_eq!(wrong.load(SeqCst), 0);
         pool.trim(0).unwrap();
-        assert_eq!((pool.stats().held_bytes, sim::device_bytes(0)), (0, 0));
+        assert_eq!((pool.stats().unwrap().held_bytes, sim::device_bytes(0)), (0, 0));
     }
 
     #[test]

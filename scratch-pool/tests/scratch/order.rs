@@ -26,7 +26,7 @@ fn a_stream_does_not_wait_for_a_stalled_one_while_there_is_room() {
         let _gate = Gate::stall(&stalled);
         assert_ne!(stalled.use_once(&pool, 4 * MIB), other.use_once(&pool, 4 * MIB));
         other.synchronize();
-        assert_eq!(pool.stats().waits, 0);
+        assert_eq!(pool.stats().unwrap().waits, 0);
     });
 }
 
@@ -199,7 +199,7 @@ mod simulated {
                     sim::clear_faults();
 
                     pool.trim(0).unwrap();
-                    assert_eq!(pool.stats().set_aside_bytes, 2 * MIB);
+                    assert_eq!(pool.stats().unwrap().set_aside_bytes, 2 * MIB);
                     assert_ne!(first.take(&pool, 2 * MIB), address);
                     assert_eq!(sim::calls("cuMemUnmap"), 0);
                 });
@@ -222,7 +222,7 @@ mod simulated {
                 }
                 sim::clear_faults();
                 pool.trim(0).unwrap();
-                let stats = pool.stats();
+                let stats = pool.stats().unwrap();
                 assert_eq!((stats.live_buffers, stats.waiting_bytes), (0, 0), "call {nth}");
                 assert_eq!(stats.held_bytes, sim::device_bytes(0) - on_card, "call {nth}");
                 if stats.set_aside_bytes == 0 {

@@ -32,7 +32,7 @@ fn nothing_takes_no_memory_and_too_much_is_refused() {
             let error = pool.on(&stream).alloc::<u16>(len).unwrap_err();
             assert_eq!(error.kind(), ErrorKind::OutOfMemory, "{error}");
         }
-        assert_eq!(pool.stats(), Default::default());
+        assert_eq!(pool.stats().unwrap(), Default::default());
     });
 }
 
@@ -50,7 +50,7 @@ fn foreign_addresses_and_second_frees_are_refused() {
         stream.take(&pool, MIB);
         stream.take(&pool, MIB);
         assert_eq!([first, second].map(refusal), [ErrorKind::DoubleFree; 2]);
-        assert_eq!(pool.stats().live_buffers, 3);
+        assert_eq!(pool.stats().unwrap().live_buffers, 3);
     });
 }
 
@@ -80,7 +80,7 @@ fn statistics_print_for_people_and_as_json() {
         bind(0);
         let (pool, stream) = (ScratchPool::default(), TestStream::new(true));
         let _buffers = pool.on(&stream).alloc_many::<u8, 2>(256 * KIB).unwrap();
-        let stats = pool.stats();
+        let stats = pool.stats().unwrap();
         assert!(stats.to_string().contains("live       512 KiB in 2 buffers"), "{stats}");
         let json: serde_json::Value = serde_json::from_str(&stats.to_json()).unwrap();
         assert_eq!(json["idle_bytes"], 1536 * KIB);
@@ -93,13 +93,13 @@ fn the_process_wide_pool_reads_the_environment_unless_it_is_configured_first() {
     let own = Config::new().limit_buffers(3);
     let settings = Isolated::new().env("PINLANE_SCRATCH_LIMIT", "8 MiB");
     settings.env("PINLANE_SCRATCH_DEBUG", 1).run(|| {
-        let config = ScratchPool::global().unwrap().config();
+        let config = ScratchPool::global().unwrap().config().unwrap();
         assert_eq!(config, Config::new().limit_bytes(8 * MIB).debug(true));
-        assert!(ScratchPool::configure_global(own).is_err());
+        assert!(ScratchPool::configure_global(own.clone()).is_err());
     });
     Isolated::new().env("PINLANE_SCRATCH_LIMIT", "lots").run(|| {
         assert_eq!(ScratchPool::global().unwrap_err().kind(), ErrorKind::BadSetting);
-        ScratchPool::configure_global(own).unwrap();
-        assert_eq!(ScratchPool::global().unwrap().config(), own);
+        ScratchPool::configure_global(own.clone()).unwrap();
+        assert_eq!(ScratchPool::global().unwrap().config().unwrap(), own);
     });
 }

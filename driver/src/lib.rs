@@ -62,7 +62,7 @@ pub mod internal {
     pub use crate::fence::Progress;
     pub use crate::memory::device::DeviceMemory;
     pub use crate::memory::host::{HOST_ALIGNMENT, HostMemory};
-    pub use crate::memory::pinning::{PinnedRange, Pinning, pinned_range_at};
+    pub use crate::memory::pinning::{PinnedRange, Pinning, direct_range_at, pinned_range_at};
     pub use crate::os::{Mapping, copy_bypassing_cache, host_headroom, mappings_of};
     pub use crate::stream::StreamId;
 

@@ -74,6 +74,16 @@ pub struct PinnedRange {
 
 /// The pinned piece that holds `address`, if any.
 pub fn pinned_range_at(address: usize) -> Result<Option<PinnedRange>> {
+    range_at(address, |kind| kind == MEMORY_TYPE_HOST)
+}
+
+/// The piece that holds `address`, if the card copies it in place and in its own time: pinned memory,
+/// or managed memory, which the driver reports as a card's.
+pub fn direct_range_at(address: usize) -> Result<Option<PinnedRange>> {
+    range_at(address, |kind| kind != 0)
+}
+
+fn range_at(address: usize, is_wanted: impl Fn(u32) -> bool) -> Result<Option<PinnedRange>> {
     let (mut kind, mut start, mut bytes, mut access) = (0u32, 0u64, 0usize, 0u32);
     let which = [POINTER_MEMORY_TYPE, POINTER_RANGE_START, POINTER_RANGE_SIZE, POINTER_ACCESS];
     let values: [*mut c_void; 4] = [
@@ -86,8 +96,8 @@ pub fn pinned_range_at(address: usize) -> Result<Option<PinnedRange>> {
     unsafe { api()?.cuPointerGetAttributes(4, which.as_ptr(), values.as_ptr(), address as u64) }
         .check()?;
     let range = start as usize..start as usize + bytes;
-    let pinned = kind == MEMORY_TYPE_HOST && range.contains(&address);
-    Ok(pinned.then_some(PinnedRange { range, read_only: access == ACCESS_READ }))
+    let found = is_wanted(kind) && range.contains(&address);
+    Ok(found.then_some(PinnedRange { range, read_only: access == ACCESS_READ }))
 }
 
 /// A byte of pinned memory that vanishes with its context. Asking about an address is safe at any

@@ -3,7 +3,7 @@
 mod staged;
 
 use once_cell::sync::OnceCell;
-use pinlane_driver::internal::pinned_range_at;
+use pinlane_driver::internal::direct_range_at;
 use pinlane_driver::{Card, Error, ErrorKind, Fence, RawStream, Result};
 
 use crate::PinnedPool;
@@ -87,7 +87,7 @@ impl Transfer {
         let mut rest = self;
         // The driver refuses a copy that runs out of a pinned range, so each is a part.
         while rest.bytes > 0 {
-            let Some(pinned) = pinned_range_at(rest.host)? else {
+            let Some(pinned) = direct_range_at(rest.host)? else {
                 // SAFETY: the caller's promises.
                 return unsafe { rest.queue_pageable(pool, stream, in_flight) };
             };

@@ -131,6 +131,27 @@ mod simulated {
 
     use super::*;
 
+    /// Device memory stands in for managed memory, which the driver also reports as a card's.
+    #[test]
+    fn a_copy_of_managed_memory_has_ended_when_it_returns() {
+        with_pool(|pool| {
+            for len in [KIB, 9 * MIB] {
+                let (stream, device) = (Stream::new(), DeviceBuffer::new(len));
+                let managed = DeviceBuffer::filled(len, 7);
+                let (host, on_card) = (managed.address() as *mut u8, device.address());
+                let opened = stall_briefly(&stream);
+                // SAFETY: both buffers have this length, and outlive the copy.
+                unsafe { raw::upload(pool, on_card, host, len, &on(&stream)) }.unwrap();
+                assert!(opened());
+                let opened = stall_briefly(&stream);
+                // SAFETY: as above.
+                unsafe { raw::download(pool, host, on_card, len, &on(&stream)) }.unwrap();
+                assert!(opened());
+                assert_filled(&device.read(), 7);
+            }
+        });
+    }
+
     #[test]
     fn pinned_memory_takes_one_copy_and_a_warm_staged_one_pins_nothing() {
         with_pool(|pool| {

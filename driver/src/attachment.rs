@@ -25,6 +25,8 @@ pub struct Stream(Arc<Held>);
 struct Held {
     raw: RawStream<'static>,
     key: Option<Key>,
+    /// The context of a stream of our own making, if that can be destroyed under it.
+    may_end_with: Option<&'static Context>,
     /// Keeps the stream alive until it is detached.
     _owner: Box<dyn Send + Sync>,
 }
@@ -41,7 +43,8 @@ impl Stream {
         let mut handle = Handle::NULL;
         // SAFETY: the pointer is to a live local.
         unsafe { api()?.cuStreamCreate(&mut handle, STREAM_NON_BLOCKING) }.check()?;
-        Self::hold(RawStream::in_context(handle, context.handle), Created { handle, context })
+        let raw = RawStream::in_context(handle, context.handle);
+        Self::hold(raw, Some(context).filter(|it| !it.is_primary()), Created { handle, context })
     }
 
     /// Attaches a stream that `owner` keeps alive, and keeps `owner` until the last clone drops.
@@ -49,7 +52,7 @@ impl Stream {
     pub fn attach(owner: Arc<cudarc::driver::CudaStream>) -> Result<Self> {
         let raw = owner.as_stream();
         let raw = RawStream::in_context(raw.handle, raw.context);
-        Self::hold(raw, crate::cudarc_interop::KeepsContext::new(owner))
+        Self::hold(raw, None, crate::cudarc_interop::KeepsContext::new(owner, raw.context))
     }
 
     /// Attaches a `CUstream` or `cudaStream_t` that someone else owns.
@@ -59,11 +62,15 @@ impl Stream {
     /// The stream must exist until the last clone of the result has been dropped.
     pub unsafe fn attach_handle(handle: *mut c_void) -> Result<Self> {
         let raw = RawStream::in_context(Handle(handle as usize), Handle::NULL);
-        Self::hold(RawStream::in_context(raw.handle, raw.context()?.handle), ())
+        Self::hold(RawStream::in_context(raw.handle, raw.context()?.handle), None, ())
     }
 
-    fn hold(raw: RawStream<'static>, owner: impl Send + Sync + 'static) -> Result<Self> {
-        Ok(Self(Arc::new(Held { raw, key: count_in(raw)?, _owner: Box::new(owner) })))
+    fn hold(
+        raw: RawStream<'static>,
+        may_end_with: Option<&'static Context>,
+        owner: impl Send + Sync + 'static,
+    ) -> Result<Self> {
+        Ok(Self(Arc::new(Held { raw, key: count_in(raw)?, may_end_with, _owner: Box::new(owner) })))
     }
 
     /// The `CUstream`, which is also a `cudaStream_t`.
@@ -73,14 +80,15 @@ impl Stream {
 
     /// Blocks until the work queued on the stream has ended.
     pub fn synchronize(&self) -> Result<()> {
-        self.0.raw.synchronize()
+        self.as_stream().synchronize()
     }
 }
 
 impl AsStream for Stream {
     #[inline]
     fn as_stream(&self) -> RawStream<'_> {
-        self.0.raw
+        let is_destroyed = self.0.may_end_with.is_some_and(Context::is_destroyed);
+        if is_destroyed { RawStream::DESTROYED } else { self.0.raw }
     }
 }
 

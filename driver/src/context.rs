@@ -204,6 +204,19 @@ impl Context {
         Ok(alive)
     }
 
+    /// Whether this is a primary context. Any other can be destroyed by safe code, through cudarc.
+    #[inline]
+    pub fn is_primary(&self) -> bool {
+        self.witness.is_none()
+    }
+
+    /// Whether the context's handle, and those of its streams, now dangle. Asks nothing about a
+    /// primary one, which only unsafe code can end while we hold it.
+    #[inline]
+    pub(crate) fn is_destroyed(&self) -> bool {
+        !self.is_primary() && matches!(self.is_alive(), Ok(false))
+    }
+
     /// Whether [`Context::is_alive`] has said no. Calls no driver.
     #[inline]
     pub fn is_known_gone(&self) -> bool {
@@ -281,6 +294,6 @@ fn id_of(api: &Api, handle: Handle) -> Result<Option<ContextId>> {
     }
 }
 
-fn destroyed() -> Error {
+pub(crate) fn destroyed() -> Error {
     Error::new(ErrorKind::NoContext, "the CUDA context has been reset or destroyed")
 }

@@ -23,11 +23,11 @@ impl AsStream for CudaStream {
 }
 
 /// A value of cudarc's. Dropping one binds its context to the thread; this puts the old one back.
-pub(crate) struct KeepsContext<T>(ManuallyDrop<T>);
+pub(crate) struct KeepsContext<T>(ManuallyDrop<T>, Handle);
 
 impl<T> KeepsContext<T> {
-    pub fn new(value: T) -> Self {
-        Self(ManuallyDrop::new(value))
+    pub fn new(value: T, its_context: Handle) -> Self {
+        Self(ManuallyDrop::new(value), its_context)
     }
 }
 
@@ -39,7 +39,8 @@ impl<T> Drop for KeepsContext<T> {
         let before = api::loaded().and_then(|api| Some((api, current_handle(api).ok()?)));
         // SAFETY: the value is not used again.
         unsafe { ManuallyDrop::drop(&mut self.0) };
-        if let Some((api, context)) = before {
+        // Its own context is still current, unless this drop has destroyed it.
+        if let Some((api, context)) = before.filter(|&(_, context)| context != self.1) {
             // SAFETY: this was the thread's context a moment ago.
             api::undo(|| unsafe { api.cuCtxSetCurrent(context) });
         }
@@ -69,7 +70,7 @@ impl CudarcEvent {
         let created = stream.as_stream().is_default().then(|| stream.context().new_stream());
         let created = created.transpose().map_err(|e| failed("cuStreamCreate", e))?;
         let handle = Handle(event.cu_event() as usize);
-        let event = Arc::new(KeepsContext::new((event, created)));
+        let event = Arc::new(KeepsContext::new((event, created), context.handle));
         let fence = Fence::from_mark(Mark::event(Event::borrowed(handle, context, event.clone())));
         Ok(Self { event, context, fence })
     }

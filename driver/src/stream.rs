@@ -8,7 +8,7 @@ use crate::Result;
 use crate::api::types::*;
 use crate::api::{Api, Status, api};
 use crate::capture::Relaxed;
-use crate::context::{Context, Entered, current_handle};
+use crate::context::{Context, Entered, current_handle, destroyed};
 
 /// Something that names a CUDA stream.
 ///
@@ -58,6 +58,8 @@ impl RawStream<'static> {
     pub const LEGACY: Self = Self::in_context(Handle::LEGACY_STREAM, Handle::NULL);
     /// The calling thread's own default stream.
     pub const PER_THREAD: Self = Self::in_context(Handle::PER_THREAD_STREAM, Handle::NULL);
+    /// Stands in for a stream that went with its context. Every call on it fails.
+    pub(crate) const DESTROYED: Self = Self::in_context(Handle::LEGACY_STREAM, Handle::DESTROYED);
 }
 
 impl RawStream<'_> {
@@ -128,8 +130,12 @@ impl RawStream<'_> {
 
 #[doc(hidden)]
 impl RawStream<'_> {
-    /// The legacy default stream of `context`, which must be alive when the result is used.
+    /// The legacy default stream of `context`.
+    #[inline]
     pub fn legacy_of(context: &Context) -> Self {
+        if context.is_destroyed() {
+            return RawStream::DESTROYED;
+        }
         Self::in_context(Handle::LEGACY_STREAM, context.handle)
     }
 
@@ -154,6 +160,7 @@ impl RawStream<'_> {
         }
         match context {
             Handle::NULL => Context::for_device_memory(),
+            Handle::DESTROYED => Err(destroyed()),
             context => Context::of_handle(context),
         }
     }

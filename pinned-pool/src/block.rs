@@ -31,6 +31,8 @@ pub(crate) struct Block {
     /// The pool has fences on file for it.
     pub marked: Flag,
     pub poisoned: Flag,
+    /// It is unmapped with a context that is not primary, so safe Rust must not borrow it.
+    pub may_vanish: Flag,
 }
 
 pub(crate) type BlockRef = &'static Block;

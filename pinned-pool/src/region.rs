@@ -50,7 +50,10 @@ impl Region {
     ) -> Result<Self> {
         let start = memory.address();
         match Records::publish(start, layout, Arc::as_ptr(pool), context, charge.is_none()) {
-            Some(records) => Ok(Self { memory, records, charge, _pool: pool.clone() }),
+            Some(records) => {
+                records.blocks.iter().for_each(|block| block.may_vanish.set(memory.may_vanish()));
+                Ok(Self { memory, records, charge, _pool: pool.clone() })
+            }
             None => {
                 // SAFETY: the memory was never handed out.
                 unsafe { memory.release() }?;

@@ -11,6 +11,8 @@ impl Handle {
     pub const NULL: Self = Self(0);
     pub const LEGACY_STREAM: Self = Self(1);
     pub const PER_THREAD_STREAM: Self = Self(2);
+    /// Our own mark in place of a destroyed context. It never reaches the driver.
+    pub const DESTROYED: Self = Self(usize::MAX);
 
     pub fn as_ptr(self) -> *mut c_void {
         self.0 as *mut c_void

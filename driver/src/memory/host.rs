@@ -165,6 +165,11 @@ impl HostMemory {
         self.bytes
     }
 
+    /// Whether safe code can unmap it, by destroying a context that is not primary.
+    pub fn may_vanish(&self) -> bool {
+        matches!(self.source, Source::HostAlloc { context, .. } if !context.is_primary())
+    }
+
     /// Returns the memory to the system, from any thread. If this fails the memory is lost.
     ///
     /// # Safety

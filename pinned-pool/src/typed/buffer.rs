@@ -69,12 +69,25 @@ impl<T: Pod> PinnedBuffer<T> {
             Error::new(ErrorKind::OutOfMemory, message)
         })?;
         let block = (bytes > 0).then(|| pool.shared.alloc(bytes, at_limit)).transpose()?;
+        if let Some(block) = block.filter(|block| block.may_vanish.get()) {
+            // SAFETY: the buffer is live, and nothing has used it.
+            return unsafe { pool::free(block, After::Nothing) }.and(Err(may_vanish()));
+        }
         let start = block.and_then(|block| NonNull::new(block.address() as *mut T));
         // SAFETY: the block is ours and large enough. The system initialised its bytes, and any
         // bytes make a `Pod`.
         let elements = unsafe { Tracked::new(start.unwrap_or(NonNull::dangling()), len) };
         Ok(Self { elements, block })
     }
+}
+
+#[cold]
+fn may_vanish() -> Error {
+    Error::new(
+        ErrorKind::Unsupported,
+        "host-alloc memory in a context that is not primary would be unmapped under the buffer if \
+         that context were destroyed; use another backing, the primary context, or `raw::alloc`",
+    )
 }
 
 impl<T> PinnedBuffer<T> {

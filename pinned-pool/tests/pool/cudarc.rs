@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use pinlane_pinned_pool::{Config, ErrorKind, PinnedPool, PinnedVec};
+use pinlane_pinned_pool::{Backing, Config, ErrorKind, Fence, PinnedPool, PinnedVec};
 use pinlane_testkit::cudarc::driver::{CudaContext, CudaStream};
-use pinlane_testkit::{Gate, KIB, MIB, Stream, isolated};
+use pinlane_testkit::{Gate, KIB, MIB, Stream, current_context, isolated};
 
 use crate::rig::*;
 
@@ -169,4 +169,42 @@ mod simulated {
             }
         });
     }
+}
+
+#[test]
+fn a_buffer_outlives_the_context_that_it_was_taken_in_or_is_refused() {
+    for_each_backing(|config| {
+        let (pool, context) =
+            (PinnedPool::new(config), CudaContext::new_non_primary(0, 0).unwrap());
+        let taken = pool.alloc_from_slice(&vec![7u8; LEN]);
+        if config.backing == Backing::HostAlloc {
+            refused(taken, ErrorKind::Unsupported, &["not primary", "another backing"]);
+            return assert_eq!(stats(&pool).live_bytes, 0);
+        }
+        drop(context);
+        assert_filled(&taken.unwrap(), 7);
+    });
+}
+
+#[test]
+fn a_stream_that_went_with_its_context_is_not_named_to_the_driver() {
+    with_pool(|pool| {
+        let context = CudaContext::new_non_primary(0, 0).unwrap();
+        let stream = pinlane_pinned_pool::Stream::new().unwrap();
+        let buffer = pool.alloc::<u8>(LEN).unwrap();
+        drop(context);
+        refused(stream.synchronize(), ErrorKind::NoContext, &["destroyed"]);
+        refused(Fence::after(&stream), ErrorKind::NoContext, &["destroyed"]);
+        buffer.free_async(&stream).unwrap();
+    });
+}
+
+#[test]
+fn a_context_that_ends_with_its_attached_stream_is_not_made_current_again() {
+    with_pool(|_| {
+        let before = current_context();
+        let stream = CudaContext::new_non_primary(0, 0).unwrap().new_stream().unwrap();
+        drop(pinlane_pinned_pool::Stream::attach(stream).unwrap());
+        assert_eq!(current_context(), before);
+    });
 }

@@ -175,7 +175,7 @@ mod simulated {
 fn a_buffer_outlives_the_context_that_it_was_taken_in_or_is_refused() {
     for_each_backing(|config| {
         let (pool, context) =
-            (PinnedPool::new(config), CudaContext::new_non_primary(0, 0).unwrap());
+            (PinnedPool::new(config.clone()), CudaContext::new_non_primary(0, 0).unwrap());
         let taken = pool.alloc_from_slice(&vec![7u8; LEN]);
         if config.backing == Backing::HostAlloc {
             refused(taken, ErrorKind::Unsupported, &["not primary", "another backing"]);

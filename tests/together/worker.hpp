@@ -42,7 +42,8 @@ struct Trip {
 class RegisteredBytes {
   public:
     RegisteredBytes(const pinlane::pinned_pool &pool, std::size_t bytes) : data_(new Byte[bytes]) {
-        pinlane::check(pinlane_host_register_in(pool.get(), data(), bytes, 0, &registration_));
+        pinlane::detail::check_alloc(
+            pinlane_host_register_in(pool.get(), data(), bytes, 0, &registration_));
     }
     ~RegisteredBytes() {
         if (pinlane_host_unregister(registration_) == PINLANE_OK) return;

@@ -53,3 +53,22 @@ pub fn workspace_packages() -> Result<Vec<Package>> {
     });
     packages.collect::<Option<_>>().context("cannot read `cargo metadata`")
 }
+
+/// The published crates that Rust programs use. The C interface is described by its header.
+pub fn rust_libraries() -> Result<Vec<Package>> {
+    let mut packages = workspace_packages()?;
+    packages.retain(|package| package.is_published && package.name != "pinlane-ffi");
+    Ok(packages)
+}
+
+/// The command that documents those crates in `target/doc`.
+pub fn documentation() -> Result<Command> {
+    let mut doc = command("doc");
+    doc.args(["--quiet", "--no-deps", "--lib", "--all-features"]).env("RUSTDOCFLAGS", "-Dwarnings");
+    for package in rust_libraries()? {
+        doc.args(["--package", &package.name]);
+    }
+    // cudarc builds only once somebody has picked its version, which the test kit does.
+    doc.args(["--package", "pinlane-testkit"]);
+    Ok(doc)
+}

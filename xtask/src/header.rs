@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use crate::process::Run;
 use crate::{paths, tools};
 
-const HEADER: &str = "ffi/include/pinlane.h";
+pub const HEADER: &str = "ffi/include/pinlane.h";
 
 pub fn write() -> Result<()> {
     Ok(fs::write(paths::source(HEADER), generate()?)?)
@@ -43,10 +43,13 @@ fn generate() -> Result<String> {
 
 /// The functions that the committed header declares.
 pub fn functions() -> Result<BTreeSet<String>> {
-    let header = fs::read_to_string(paths::source(HEADER))?;
+    Ok(functions_in(&fs::read_to_string(paths::source(HEADER))?))
+}
+
+pub fn functions_in(header: &str) -> BTreeSet<String> {
     let declarations = header.split_once("extern \"C\" {").map_or("", |(_, after)| after);
     let code = declarations.lines().filter(|line| !line.trim_start().starts_with("//"));
     let before_parentheses = code.filter_map(|line| Some(line.split_once('(')?.0));
     let names = before_parentheses.filter_map(|text| text.rsplit([' ', '*']).next());
-    Ok(names.filter(|name| name.starts_with("pinlane_")).map(str::to_owned).collect())
+    names.filter(|name| name.starts_with("pinlane_")).map(str::to_owned).collect()
 }

@@ -4,6 +4,7 @@ mod bench;
 mod bundle;
 mod cargo;
 mod checks;
+mod compatibility;
 mod compile;
 mod demo;
 mod dist;
@@ -30,6 +31,7 @@ usage: cargo xtask <command>
   bundle                    pack what must run on a GPU into target/bundle, for a host with no Rust
   with-sim COMMAND...       run a command on the simulated driver
   header [--check]          regenerate ffi/include/pinlane.h, or check that it is fresh
+  record-api                record the C and Rust interfaces that later versions must keep
   nvcc FILE.cu [FLAG...]    compile and link a CUDA program against pinlane, into target/cuda
   tool NAME [ARG...]        run a pinned tool: cbindgen, clang-format, cmake, nvcc, ruff or zig";
 
@@ -56,6 +58,7 @@ fn dispatch(args: &[&str]) -> Result<ExitCode> {
         ["bundle"] => bundle::build()?,
         ["header"] => header::write()?,
         ["header", "--check"] => header::check()?,
+        ["record-api"] => compatibility::record()?,
         ["nvcc", source, flags @ ..] => compile::cuda_program(source.as_ref(), flags)?,
         [] | ["help" | "--help" | "-h"] => println!("{USAGE}"),
         _ => bail!("cannot make sense of `{}`\n\n{USAGE}", args.join(" ")),

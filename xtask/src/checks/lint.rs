@@ -41,15 +41,6 @@ pub fn clippy(tally: &mut Tally, _: &str) -> Result<()> {
 }
 
 pub fn rustdoc(tally: &mut Tally, _: &str) -> Result<()> {
-    let mut doc = cargo::command("doc");
-    doc.args(["--quiet", "--no-deps", "--lib", "--all-features"]).env("RUSTDOCFLAGS", "-Dwarnings");
-    // The C interface is documented by its header.
-    for package in cargo::workspace_packages()? {
-        if package.is_published && package.name != "pinlane-ffi" {
-            doc.args(["--package", &package.name]);
-        }
-    }
-    // cudarc builds only once somebody has picked its version, which the test kit does.
-    tally.command("rustdoc", doc.args(["--package", "pinlane-testkit"]));
+    tally.command("rustdoc", &mut cargo::documentation()?);
     Ok(())
 }

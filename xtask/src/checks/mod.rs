@@ -1,12 +1,14 @@
 //! `cargo xtask test`: every check, as named steps.
 
 mod bench;
+mod compatibility;
 mod consumers;
 mod cpp;
 mod demo;
 mod headers;
 mod linking;
 mod lint;
+mod loading;
 mod porting;
 mod python;
 mod release;
@@ -50,6 +52,8 @@ const STEPS: &[Step] = &[
         headers::all,
     ),
     step("cpp", "tests/cpp, on the simulated driver", cpp::tests),
+    step("loading", "the C interface with no driver, or one that cannot be used", loading::all),
+    step("compatibility", "the released C and Rust interfaces are kept", compatibility::all),
     step("demo", "the demo, on the simulated driver", demo::all),
     step("bench", "the benchmarks compile, and run on the simulated driver", bench::all),
     step("python", "the wheel in a fresh environment: pytest, mypy and the stubs", python::all),

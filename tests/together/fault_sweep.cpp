@@ -89,19 +89,19 @@ class Run {
 void check_that_only_what_is_set_aside_is_left(const Rig &rig) {
     const pinlane::pinned_stats pinned = rig.pinned.stats();
     const pinlane::scratch_stats scratch = rig.scratch.stats();
-    const pinlane::table_stats tables = rig.tables.stats();
+    const pinlane::table_cache_stats tables = rig.tables.stats();
     const Holdings now = Holdings::now();
     // A buffer that is set aside keeps its whole block: the idle rest, and in scratch its event.
     const std::size_t events = std::min(now.events, scratch.held_bytes / (2 * MiB));
     const Holdings counted{pinned.locked_bytes + pinned.registered_bytes,
-                           scratch.held_bytes + tables.device_bytes, events, 0};
+                           scratch.held_bytes + tables.held_bytes, events, 0};
     const bool as_counted = now.text() == counted.text() &&
                             pinned.live_bytes + pinned.waiting_bytes == 0 &&
                             scratch.live_bytes + scratch.waiting_bytes == 0 &&
                             tables.handles + tables.waiting_bytes == 0 &&
                             (pinned.locked_bytes == 0 || pinned.set_aside_bytes > 0) &&
                             (scratch.held_bytes == 0 || scratch.set_aside_bytes > 0) &&
-                            (tables.device_bytes == 0 || tables.set_aside_bytes > 0);
+                            (tables.held_bytes == 0 || tables.set_aside_bytes > 0);
     if (as_counted) return;
     testkit::fail(__FILE__, __LINE__,
                   "the driver has " + now.text() + ", not " + counted.text() + "\n" + rig.report());

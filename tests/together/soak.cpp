@@ -213,8 +213,8 @@ void check_that_the_pools_are_empty(const Rig &rig) {
     CHECK_EQ(scratch.live_buffers + scratch.held_bytes, 0);
     CHECK(scratch.peak_held_bytes <= scratch_limit);
 
-    const pinlane::table_stats tables = rig.tables.stats();
-    CHECK_EQ(tables.handles + tables.device_bytes + tables.set_aside_bytes, 0);
+    const pinlane::table_cache_stats tables = rig.tables.stats();
+    CHECK_EQ(tables.handles + tables.held_bytes + tables.set_aside_bytes, 0);
     for (const Card &card : rig.cards) CHECK_EQ(card.lanes.stats().leased, 0);
 }
 

@@ -4,8 +4,8 @@ use std::mem;
 
 use pinlane_driver::internal::sync::Mutex;
 use pinlane_driver::internal::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use pinlane_driver::internal::{Progress, StreamId};
-use pinlane_driver::{Fence, RawStream, Result};
+use pinlane_driver::internal::{Context, Progress, StreamId};
+use pinlane_driver::{Error, Fence, RawStream, Result};
 
 /// Fewer streams than this are not worth polling.
 const FIRST_SWEEP: usize = 64;
@@ -32,16 +32,21 @@ impl Readers {
         if !self.anywhere.load(Relaxed) {
             self.anywhere.store(true, Relaxed);
         }
+        // The fence on all work reaches only the contexts that the driver layer has met.
+        Context::meet_current().unwrap_or_else(|error| self.add_failure(&error));
     }
 
     /// The work queued on `stream` so far may read the table. An error leaves a failed fence.
     pub fn add_stream(&self, stream: RawStream<'_>) -> Result<()> {
-        self.try_add_stream(stream).inspect_err(|error| {
-            let mut streams = self.streams.lock();
-            if !streams.fences.iter().any(|(_, fence)| fence.known_progress() == Progress::Failed) {
-                streams.fences.push((None, Fence::failed(error.clone())));
-            }
-        })
+        self.try_add_stream(stream).inspect_err(|error| self.add_failure(error))
+    }
+
+    #[cold]
+    fn add_failure(&self, error: &Error) {
+        let mut streams = self.streams.lock();
+        if !streams.fences.iter().any(|(_, fence)| fence.known_progress() == Progress::Failed) {
+            streams.fences.push((None, Fence::failed(error.clone())));
+        }
     }
 
     fn try_add_stream(&self, stream: RawStream<'_>) -> Result<()> {

@@ -1,7 +1,9 @@
 //! Memory goes back to the card, and never from under work that reads it.
 
+use std::time::Duration;
+
 use pinlane_device_cache::{TableCache, collect, release_graph_buffers, set_capture_safe};
-use pinlane_testkit::{DeviceBuffer, Gate, MIB, Stream, bind};
+use pinlane_testkit::{DeviceBuffer, Gate, MIB, OwnContext, Stream, bind};
 
 use crate::{named, queue_read, read, release_on, wait_until_empty, with_cache};
 
@@ -27,6 +29,20 @@ fn the_last_drop_neither_waits_nor_takes_the_table_from_queued_work() {
             drop(next);
             wait_until_empty(cache);
         }
+    });
+}
+
+#[test]
+fn a_drop_covers_the_droppers_own_context_even_if_no_call_has_met_it() {
+    with_cache(|cache| {
+        let table = named(cache, "mask", 64, 7);
+        let _own = OwnContext::new(0);
+        let stream = Stream::new();
+        let gate = Gate::stall(&stream).open_after(Duration::from_millis(500));
+        drop(table);
+        assert!(waiting_after_trim(cache) == 64 || gate());
+        wait_until_empty(cache);
+        assert!(gate());
     });
 }
 

@@ -153,11 +153,13 @@ mod simulated {
     fn a_keyed_hit_allocates_nothing_and_only_asks_for_the_contexts_id() {
         with_cache(|cache| {
             let _held = named(cache, "mask", 8, 1);
+            drop(named(cache, "mask", 8, 1));
             let (ids, all, allocations) =
                 (sim::calls("cuCtxGetId"), sim::calls(sim::ANY), HEAP.get().0);
             drop(named(cache, "mask", 8, 1));
             assert_eq!(HEAP.get().0, allocations);
-            assert_eq!((sim::calls("cuCtxGetId"), sim::calls(sim::ANY)), (ids + 1, all + 1));
+            // Once to find the table, and once so that the release covers this context.
+            assert_eq!((sim::calls("cuCtxGetId"), sim::calls(sim::ANY)), (ids + 2, all + 2));
         });
     }
 

@@ -53,7 +53,8 @@ fn facts(page: &str) -> Vec<String> {
     // addition would break users, as in a trait or a struct that they can build, the body stays.
     let may_grow = declaration.contains("non_exhaustive") || declaration.contains("private fields");
     let head = declaration.split(" {").next().filter(|_| may_grow).unwrap_or(&declaration);
-    let head = head.split(" // Provided method").next().unwrap_or(head).trim_end_matches(" }");
+    let head = head.split(" // Provided method").next().unwrap_or(head);
+    let head = head.trim_end_matches(" }");
     let mut facts = vec![head.replace("(/* private fields */)", "").trim_end_matches(';').into()];
 
     let own = page.split("id=\"blanket-implementations\"").next().unwrap_or_default();
@@ -74,6 +75,9 @@ fn facts(page: &str) -> Vec<String> {
             "variant" if id.ends_with(".fields") => {}
             "variant" | "impl" => {
                 owner = heading.unwrap_or_default();
+                if section == "synthetic-implementations" {
+                    owner = with_sorted_bounds(&owner);
+                }
                 let is_promise = !owner.contains(" !")
                     && !UNSTABLE_TRAITS.iter().any(|name| owner.contains(name));
                 facts.extend(is_promise.then(|| owner.clone()));
@@ -105,6 +109,17 @@ fn text(html: &str) -> String {
         plain = plain.replace(from, to);
     }
     plain.trim_end_matches(',').to_owned()
+}
+
+/// The compiler lists the bounds that it has worked out in no lasting order.
+fn with_sorted_bounds(code: &str) -> String {
+    let Some((head, clauses)) = code.split_once(" where ") else { return code.to_owned() };
+    let mut bounds = BTreeSet::new();
+    for clause in clauses.split(", ") {
+        let (subject, traits) = clause.split_once(": ").unwrap_or(("", clause));
+        bounds.extend(traits.split(" + ").map(|bound| format!("{subject}: {bound}")));
+    }
+    format!("{head} where {}", Vec::from_iter(bounds).join(", "))
 }
 
 /// Callers never see those names, so they are free to change.

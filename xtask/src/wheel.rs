@@ -13,12 +13,15 @@ pub fn release() -> Result<PathBuf> {
     let tag = format!("manylinux_{}", dist::OLDEST_GLIBC.replace('.', "_"));
     let mut build = maturin(&paths::target("portable/python"))?;
     dist::link_with(&dist::write_linker()?, build.args(["--release", "--compatibility", &tag]));
-    build_into(&mut build, "wheels")
+    // Python ends a daemon thread with `pthread_exit`, which unwinds through our frames with libgcc.
+    // zig would link in an unwinder of its own, and that one crashes on libgcc's state.
+    let libgcc = Command::new("cc").arg("-print-file-name=libgcc_s.so.1").read()?;
+    build_into(&mut build, "wheels", &["-C", &format!("link-arg={}", libgcc.trim())])
 }
 
 /// A wheel without optimisation, which is quicker to build and has Rust's checks on.
 pub fn debug() -> Result<PathBuf> {
-    build_into(maturin(&target_dir())?.args(["--compatibility", "linux"]), "python/wheel")
+    build_into(maturin(&target_dir())?.args(["--compatibility", "linux"]), "python/wheel", &[])
 }
 
 /// Where cargo builds for `python/`, which is a workspace of its own.
@@ -33,8 +36,8 @@ fn maturin(target_dir: &Path) -> Result<Command> {
     Ok(maturin)
 }
 
-fn build_into(build: &mut Command, folder: &str) -> Result<PathBuf> {
+fn build_into(build: &mut Command, folder: &str, rustc_flags: &[&str]) -> Result<PathBuf> {
     let out = paths::empty_target_dir(folder)?;
-    build.arg("--out").arg(&out).quietly()?;
+    build.arg("--out").arg(&out).arg("--").args(rustc_flags).quietly()?;
     paths::files_in(&out, &["whl"]).pop().context("maturin built no wheel")
 }

@@ -93,6 +93,7 @@ const RELEASE_STEPS: &[Step] = &[
         "an application takes the crates from a git URL",
         release::git_dependency,
     ),
+    step("wheel", "the Python tests, on the wheel to publish", python::release_wheel),
     step("python-from-git", "pip builds the Python package from a git URL", python::from_git),
 ];
 

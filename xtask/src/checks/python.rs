@@ -41,6 +41,14 @@ pub fn all(tally: &mut Tally, filter: &str) -> Result<()> {
     Ok(())
 }
 
+/// It is linked differently from the wheel that `all` tests.
+pub fn release_wheel(tally: &mut Tally, filter: &str) -> Result<()> {
+    let python = fresh_environment(&paths::empty_target_dir("python/venv")?)?;
+    pip_install(&python)?.arg(wheel::release()?).arg(tools::PYTEST).quietly()?;
+    tally.record_suite("pytest", pytest(&python)?.args(["-k", filter]).capture(LIMIT)?);
+    Ok(())
+}
+
 pub fn from_git(tally: &mut Tally, _: &str) -> Result<()> {
     let outside = Outside::new()?;
     let url = format!("git+file://{}#subdirectory=python", outside.repository()?.display());

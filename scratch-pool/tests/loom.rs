@@ -71,7 +71,7 @@ fn model(config: Config, check: fn(&Arc<World>)) {
                 assert_eq!((world.pool.stats().unwrap().held_bytes, sim::device_bytes(0)), (0, 0));
             };
             // loom's first thread has too small a stack to call the driver.
-            builder.check(move || spawn_roomy(run).join().unwrap());
+            builder.check(move || spawn_roomy(run.clone()).join().unwrap());
         });
     }
 }

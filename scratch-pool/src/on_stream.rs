@@ -23,7 +23,7 @@ const NAN_BYTE: u8 = 0xFF;
 /// Card::bind_worker(0)?;
 /// let (pool, stream) = (ScratchPool::default(), Stream::new()?);
 /// let field = pool.on(&stream).label("field").alloc_zeroed::<f32>(1024)?;
-/// assert_eq!(pool.holders()[0].to_string(), "field holds 1 (4 KiB)");
+/// assert_eq!(pool.holders()?[0].to_string(), "field holds 1 (4 KiB)");
 /// # Ok::<(), pinlane_scratch_pool::Error>(())
 /// ```
 #[derive(Clone, Debug)]

@@ -124,6 +124,9 @@ Frames frames_in(const Mapping &file) {
     if (const std::size_t present = file.bytes.size() - offset; present < needed) {
         refuse("it is truncated: its shape needs " + std::to_string(needed) +
                " bytes of pixels, but it has " + std::to_string(present));
+    } else if (present > needed) {
+        refuse(std::to_string(present - needed) +
+               " bytes follow its array; save one array to a file, and copy it as binary");
     }
     return {
         shape[0], shape[1], shape[2], {file.memory, reinterpret_cast<const std::uint16_t *>(data)}};

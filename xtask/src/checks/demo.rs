@@ -27,6 +27,7 @@ pub fn all(tally: &mut Tally, _: &str) -> Result<()> {
         ("not a .npy file", b"P5 20 31 65535".to_vec()),
         ("truncated inside its header", good[..40].to_vec()),
         ("needs 3720 bytes of pixels, but it has 3719", good[..good.len() - 1].to_vec()),
+        ("3848 bytes follow its array", good.repeat(2)),
         ("dtype is '<f4'", npy("'<f4'", "False", "(2, 2)", 16)),
         ("big-endian", npy("'>u2'", "False", "(2, 2)", 8)),
         ("Fortran order", npy("'<u2'", "True", "(2, 2)", 8)),

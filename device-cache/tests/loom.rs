@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use loom::thread::{self, JoinHandle};
 use pinlane_device_cache::{Card, Error, ErrorKind, Result, Table, TableCache, TableKey};
+use pinlane_testkit::{Gate, Stream};
 
 const LEN: usize = 256;
 
@@ -116,4 +117,21 @@ fn a_failed_build_wakes_its_waiters_and_one_of_them_builds() {
         assert_eq!(cache.stats().unwrap().builds, 1);
         theirs.into_iter().chain(ours).for_each(|table| finish(table, 1));
     });
+}
+
+/// Not a [`model`], since the table is still waiting at the end.
+#[test]
+fn the_last_holder_keeps_the_fence_that_another_threads_drop_asked_for() {
+    Card::bind_worker(0).unwrap();
+    let stream = Stream::new();
+    let _gate = Gate::stall(&stream);
+    let race = |cache: &Arc<TableCache>| {
+        let ours = request(cache, 0, Some(1)).unwrap();
+        let theirs = ours.clone();
+        let dropping = spawn(cache, |_| drop(theirs));
+        finish(ours, 1);
+        dropping.join().unwrap();
+        assert_eq!(cache.stats().unwrap().waiting_bytes, LEN);
+    };
+    loom::model(move || spawn(&Arc::new(TableCache::new()), race).join().unwrap());
 }

@@ -127,6 +127,16 @@ mod tests {
     }
 
     #[test]
+    fn a_budget_lists_its_living_pools_and_forgets_the_others() {
+        let budget = Budget::new(None);
+        let join = || crate::PinnedPool::with_budget(crate::Config::new(), &budget).unwrap();
+        let _first = join();
+        drop(join());
+        let _third = join();
+        assert_eq!((budget.pools().len(), budget.0.pools.lock().len()), (2, 2));
+    }
+
+    #[test]
     fn a_budget_without_a_limit_only_counts() {
         let budget = Budget::new(1);
         budget.set_limit(None);

@@ -127,3 +127,23 @@ fn a_buffer_freed_on_a_stalled_stream_is_never_handed_to_a_racing_thread() {
         give(buffer);
     });
 }
+
+#[test]
+fn threads_that_miss_together_share_one_slab() {
+    model(1, 1, |pool| {
+        let take_small = |pool: &PinnedPool| raw::alloc(pool, 256).unwrap() as usize;
+        let other = spawn(pool, take_small);
+        [take_small(pool), other.join().unwrap()].into_iter().for_each(give);
+    });
+}
+
+#[test]
+fn pools_that_share_a_budget_do_not_both_get_its_last_page() {
+    model(1, 1, |pool| {
+        let second = PinnedPool::with_budget(Config::new(), pool.budget()).unwrap();
+        let try_take = |pool: &PinnedPool| raw::alloc(pool, PAGE).ok().map(|it| it as usize);
+        let other = spawn(&second, try_take);
+        give(try_take(pool).xor(other.join().unwrap()).unwrap());
+        second.trim(0).unwrap();
+    });
+}

@@ -149,6 +149,47 @@ mod simulated {
     }
 
     #[test]
+    fn racing_frees_on_one_stream_leave_their_block_the_later_fence() {
+        model(Config::new(), |world| {
+            let take = || world.pool.on(world.stream(0)).alloc_raw(256, false).unwrap();
+            let early = take();
+            let other = world.spawn(move |world| assert!(world.free(early, 0)));
+            let late = take();
+            let _gate = Gate::stall(&world.streams[0]);
+            assert!(world.free(late, 0));
+            other();
+            world.pool.trim(0).unwrap();
+            assert_eq!(sim::device_bytes(0), BLOCK);
+        });
+    }
+
+    #[test]
+    fn memory_that_another_thread_is_trimming_is_waited_for_and_not_refused() {
+        model(Config::new().limit_bytes(BLOCK), |world| {
+            world.warm();
+            let trimmed = world.spawn(|world| world.pool.trim(0).unwrap());
+            let address = world.take(1).unwrap();
+            trimmed();
+            assert!(world.free(address, 1));
+        });
+    }
+
+    #[test]
+    fn a_block_on_its_way_back_to_the_card_is_waited_for_and_not_refused() {
+        model(Config::new().limit_bytes(BLOCK), |world| {
+            let gate = Gate::stall(&world.streams[0]);
+            world.warm();
+            world.pool.trim(0).unwrap();
+            gate.open();
+            world.streams[0].synchronize();
+            let trimmed = world.spawn(|world| world.pool.trim(0).unwrap());
+            let address = world.take(1).unwrap();
+            trimmed();
+            assert!(world.free(address, 1));
+        });
+    }
+
+    #[test]
     fn of_two_racing_frees_one_is_refused() {
         model(Config::new(), |world| {
             world.warm();

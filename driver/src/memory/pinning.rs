@@ -92,12 +92,19 @@ fn range_at(address: usize, is_wanted: impl Fn(u32) -> bool) -> Result<Option<Pi
         (&raw mut bytes).cast(),
         (&raw mut access).cast(),
     ];
-    // SAFETY: each value points to a local of its attribute's type; any address may be asked about.
-    unsafe { api()?.cuPointerGetAttributes(4, which.as_ptr(), values.as_ptr(), address as u64) }
-        .check()?;
+    let ask = |first: usize, count: u32| {
+        let (which, values) = (which[first..].as_ptr(), values[first..].as_ptr());
+        // SAFETY: each value points to a local of its attribute's type; any address may be asked about.
+        unsafe { api()?.cuPointerGetAttributes(count, which, values, address as u64) }.check()
+    };
+    ask(0, 3)?;
     let range = start as usize..start as usize + bytes;
-    let found = is_wanted(kind) && range.contains(&address);
-    Ok(found.then_some(PinnedRange { range, read_only: access == ACCESS_READ }))
+    if !is_wanted(kind) || !range.contains(&address) {
+        return Ok(None);
+    }
+    // Only the first three are documented to have an answer for pageable memory.
+    ask(3, 1)?;
+    Ok(Some(PinnedRange { range, read_only: access == ACCESS_READ }))
 }
 
 /// A byte of pinned memory that vanishes with its context. Asking about an address is safe at any

@@ -7,8 +7,8 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// In spins. Long pauses leave the driver's data in the cache of the thread that is using it.
-const SHORTEST_PAUSE: u32 = 16;
-const LONGEST_PAUSE: u32 = 256;
+const SHORTEST_PAUSE: u32 = 64;
+const LONGEST_PAUSE: u32 = 2048;
 const TRIES: u32 = 40;
 
 #[derive(Debug, Default)]

@@ -96,7 +96,7 @@ pub unsafe fn free_deferred(buffer: *mut u8) -> Result<()> {
     unsafe { free_after(buffer, After::EverythingLater) }
 }
 
-#[inline]
+#[inline(always)]
 unsafe fn free_after(buffer: *mut u8, after: After<'_>) -> Result<()> {
     if buffer.is_null() {
         return Ok(());

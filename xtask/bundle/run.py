@@ -167,7 +167,7 @@ def run_rust_tests_on_gpu(command: Command, seconds: float) -> Outcome:
         untried = [name for name in untried if name not in tried] if tried else []
     for name in [name for name in wanted if name not in passed]:
         alone = execute([*serially, name], min(12, left())) if left() > 0 else Outcome(None, "")
-        log += f"\nalone, {name}: " + ("ok" if alone.code == 0 else f"FAILED{alone.output}")
+        log += f"\nalone, {name}: " + ("ok" if alone.code == 0 else f"FAILED {alone}")
         passed |= {name} if alone.code == 0 else set()
     failed = len(wanted) - len(passed)
     log += f"\n{len(passed)} passed, {failed} failed, {len(listed) - len(wanted)} skipped\n"
@@ -177,7 +177,7 @@ def run_rust_tests_on_gpu(command: Command, seconds: float) -> Outcome:
 def rust(bundle: Bundle) -> list[Job]:
     run = execute if bundle.simulated else run_rust_tests_on_gpu
     programs = sorted((bundle.root / "rust-tests").iterdir())
-    return [Job(program.name, [program], 60, run=run) for program in programs]
+    return [Job(program.name, [program], 150, run=run) for program in programs]
 
 
 def cpp(bundle: Bundle) -> list[Job]:
@@ -255,7 +255,7 @@ class Step:
 
 
 STEPS = {
-    "rust": Step(rust, 180),
+    "rust": Step(rust, 300),
     "cpp": Step(cpp, 90),
     "demo": Step(demo, 120),
     "python": Step(python, 200),

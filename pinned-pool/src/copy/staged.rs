@@ -14,6 +14,8 @@ use crate::{AtLimit, Config, PinnedPool};
 const MIB: usize = 1 << 20;
 /// Below this, starting threads costs more than they save.
 const WORTHWHILE: usize = 8 * MIB;
+/// These fill the link, and more only make the pieces smaller.
+const MOST_THREADS: usize = 12;
 const SMALLEST_PIECE: usize = MIB / 4;
 const LARGEST_PIECE: usize = 2 * MIB;
 
@@ -31,9 +33,9 @@ impl Shape {
         let room: usize =
             1 << config.max_buffer_bytes.min(config.max_idle_bytes).min(limit).checked_ilog2()?;
         let threads = threads.min(room / (2 * SMALLEST_PIECE));
-        // The first and last pieces overlap with nothing, so each thread should have many.
+        // The first and last pieces overlap with nothing, so each thread should have several.
         let piece =
-            (bytes / 16).min(room / 2).checked_div(threads)?.clamp(SMALLEST_PIECE, LARGEST_PIECE);
+            (bytes / 8).min(room / 2).checked_div(threads)?.clamp(SMALLEST_PIECE, LARGEST_PIECE);
         (threads > 1).then_some(Self { threads, piece: 1 << piece.ilog2() })
     }
 
@@ -56,7 +58,8 @@ pub(super) unsafe fn copy(
     if transfer.bytes < WORTHWHILE {
         return Ok(false);
     }
-    let threads = parallel::threads_for(transfer.bytes.max(2 * WORTHWHILE), 4 * MIB);
+    let threads =
+        parallel::threads_for(transfer.bytes.max(2 * WORTHWHILE), 4 * MIB).min(MOST_THREADS);
     let Some(shape) = Shape::choose(transfer.bytes, threads, &pool.shared.config()) else {
         return Ok(false);
     };
@@ -135,7 +138,9 @@ impl Pipeline<'_> {
                 }
                 if let Some(part) = next {
                     if up {
-                        copy_bypassing_cache(part.host as *const u8, piece as *mut u8, part.bytes);
+                        // Through the cache, where the card can read it from.
+                        (piece as *mut u8)
+                            .copy_from_nonoverlapping(part.host as *const u8, part.bytes);
                     }
                     Transfer { host: piece, ..part }.queue(self.stream)?;
                     crossing[turn] = Some((part, Fence::after(&self.stream)?));

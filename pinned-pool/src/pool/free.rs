@@ -8,6 +8,7 @@ use pinlane_driver::{Error, ErrorKind, Fence, RawStream, Result};
 use super::Shared;
 use super::local::{self, Local};
 use crate::block::{Block, BlockRef};
+use crate::thread_cache::ThreadCache;
 use crate::waiting::Line;
 
 /// From this size on a buffer gets an event of its own even on an attached stream. Next to its
@@ -61,27 +62,34 @@ fn not_a_buffer(address: usize) -> Error {
 ///
 /// The buffer must be live and the caller's to free, and `after` and its marks must cover all GPU
 /// work on it.
-#[inline]
+#[inline(always)] // So that each kind of free gets only its own branch.
 pub(crate) unsafe fn free(block: BlockRef, after: After<'_>) -> Result<()> {
     if process::is_forked() {
         return Ok(());
     }
+    let (pool, context) = (block.pool(), block.context().id());
     let line = match after {
-        After::Nothing => None,
-        After::Stream(stream) => Some(line_of(stream)),
+        After::Nothing => {
+            let put = |cache: &mut ThreadCache| !block.marked.get() && cache.put_idle(block);
+            let warm = local::with_cache(pool, context, put) == Some(true);
+            // SAFETY: the caller's promises, and the buffer is still live.
+            return if warm { Ok(()) } else { unsafe { free_slowly(block, After::Nothing, None) } };
+        }
+        After::Stream(stream) => line_of(stream),
         After::Everything | After::EverythingLater => {
-            Some(Context::meet_current().map(|()| Line::Everything))
+            Context::meet_current().map(|()| Line::Everything)
         }
     };
-    let warm = !block.marked.get()
-        && local::with_cache(block.pool(), block.context().id(), |cache| match line {
-            None => cache.put_idle(block),
-            Some(Ok(Line::Stream(_))) if block.bytes() >= OWN_EVENT => false,
-            Some(Ok(line)) => cache.put_behind_open_fence(line, block),
-            Some(Err(_)) => false,
-        }) == Some(true);
-    // SAFETY: the caller's promises, and the buffer is still live.
-    if warm { Ok(()) } else { unsafe { free_slowly(block, after, line) } }
+    let warm = match line {
+        Ok(Line::Stream(_)) if block.bytes() >= OWN_EVENT => false,
+        Ok(line) if !block.marked.get() => {
+            let put = |cache: &mut ThreadCache| cache.put_behind_open_fence(line, block);
+            local::with_cache(pool, context, put) == Some(true)
+        }
+        _ => false,
+    };
+    // SAFETY: as above.
+    if warm { Ok(()) } else { unsafe { free_slowly(block, after, Some(line)) } }
 }
 
 #[inline]

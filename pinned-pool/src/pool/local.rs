@@ -29,7 +29,7 @@ sync::thread_local! {
 }
 
 /// Runs `access` on the thread's cache, if it has one.
-#[inline]
+#[inline(always)]
 pub(super) fn with_cache<R>(
     pool: *const Shared,
     context: ContextId,

@@ -13,6 +13,8 @@ pub fn on_card(body: impl FnOnce()) {
     isolated(|| {
         bind(0);
         body();
+        // Where tests share a process, a late unpinning would wait for the next test's gate.
+        let _ = pinlane_pinned_pool::collect();
     });
 }
 

@@ -3,6 +3,7 @@
 //! These records are recycled but never freed, so a stray or stale pointer can be looked up safely
 //! at any time. Their fields are atomic only to allow that: whoever holds a block owns its record.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -51,7 +52,25 @@ impl Flag {
     }
 }
 
+thread_local! {
+    static NEWEST: Cell<Option<BlockRef>> = const { Cell::new(None) };
+}
+
 impl Block {
+    /// Notes that this thread was just handed the block. It is the likeliest to be freed next, and
+    /// finding a block in the table takes several loads that wait for each other.
+    #[inline]
+    pub fn note_newest(&'static self) {
+        NEWEST.set(Some(self));
+    }
+
+    /// The block whose live buffer starts at `address`.
+    #[inline]
+    pub fn live_at(address: usize) -> Option<BlockRef> {
+        let is_it = |block: &BlockRef| block.address() == address && block.asked() != 0;
+        NEWEST.get().filter(is_it).or_else(|| Self::at(address).filter(is_it))
+    }
+
     /// The block that holds `address`, if any pool has one.
     #[inline]
     pub fn at(address: usize) -> Option<BlockRef> {

@@ -48,7 +48,9 @@ fn alloc_as(pool: &PinnedPool, bytes: usize, at_limit: Option<AtLimit>) -> Resul
     if bytes == 0 {
         return Ok(ptr::null_mut());
     }
-    Ok(pool.shared.alloc(bytes, at_limit)?.address() as *mut u8)
+    let block = pool.shared.alloc(bytes, at_limit)?;
+    block.note_newest();
+    Ok(block.address() as *mut u8)
 }
 
 /// Frees a buffer, to be reused only after all GPU work submitted so far, on any card.

@@ -29,8 +29,7 @@ pub(crate) enum After<'a> {
 /// The block of the buffer that starts at `address`.
 #[inline]
 pub(crate) fn live_block(address: usize) -> Result<BlockRef> {
-    let block = Block::at(address).filter(|block| block.address() == address && block.asked() != 0);
-    block.ok_or_else(|| not_a_buffer(address))
+    Block::live_at(address).ok_or_else(|| not_a_buffer(address))
 }
 
 /// The block of the buffer that holds `address`.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::RwLock;
 
@@ -12,8 +13,9 @@ use crate::api::types::{Handle, STREAM_NON_BLOCKING};
 use crate::api::{self, api};
 use crate::context::{Context, ContextId};
 use crate::stream::StreamId;
+use crate::sync::Apart;
 use crate::timeline::Timeline;
-use crate::{AsStream, Error, ErrorKind, Fence, RawStream, Result, process};
+use crate::{AsStream, Error, ErrorKind, Fence, RawStream, Result, known_streams, process};
 
 /// An attached stream. Calls that name it, by this or by its handle, record few events or none.
 ///
@@ -127,6 +129,21 @@ type Key = (usize, Option<ContextId>);
 /// Each attached stream, with the number of its attachments.
 static ATTACHED: RwLock<BTreeMap<Key, (usize, Attachment)>> = RwLock::new(BTreeMap::new());
 
+static CHANGES: Apart<AtomicU64> = Apart(AtomicU64::new(0));
+
+/// How often a stream has been added to the attached ones or removed.
+#[inline]
+pub(crate) fn changes() -> u64 {
+    CHANGES.load(Relaxed)
+}
+
+/// The attachment of the stream with this `id`, if it has one. Takes a shared lock.
+pub(crate) fn look_up(stream: RawStream<'_>, id: StreamId) -> Result<Option<Attachment>> {
+    let key = key_of(stream)?;
+    let attached = ATTACHED.read();
+    Ok(attached.get(&key).map(|(_, found)| found).filter(|found| found.id == id).cloned())
+}
+
 fn key_of(stream: RawStream<'_>) -> Result<Key> {
     let context = stream.is_legacy().then(|| stream.context()).transpose()?;
     Ok((stream.handle.0, context.map(Context::id)))
@@ -164,6 +181,7 @@ fn count_in(stream: RawStream<'_>) -> Result<Option<Key>> {
             let new = Attachment { handle: stream.handle, id, context, timeline };
             // What is replaced went with its context, and the handle has been reused.
             attached.insert(key, (1, new));
+            CHANGES.fetch_add(1, Relaxed);
         }
     }
     Ok(Some(key))
@@ -177,6 +195,7 @@ fn count_out(key: Key) -> Result<()> {
     };
     *count -= 1;
     let last = if *count == 0 { attached.remove(&key) } else { None };
+    CHANGES.fetch_add(last.is_some().into(), Relaxed);
     drop(attached);
     last.map_or(Ok(()), |(_, attachment)| attachment.timeline.close())
 }
@@ -191,12 +210,10 @@ pub struct Attachment {
 }
 
 impl Attachment {
-    /// The attachment of the stream with this `id`, if it has one. Takes a shared lock, so a warm
-    /// path keeps the result.
+    /// The attachment of the stream with this `id`, if it has one. Rarely takes a lock.
+    #[inline]
     pub fn find(stream: RawStream<'_>, id: StreamId) -> Result<Option<Self>> {
-        let key = key_of(stream)?;
-        let attached = ATTACHED.read();
-        Ok(attached.get(&key).map(|(_, found)| found).filter(|found| found.id == id).cloned())
+        known_streams::with(stream, id, |known| known.attachment.clone())
     }
 
     /// Whether `stream` is this one and still attached, as far as handles tell: after a reset,

@@ -4,11 +4,13 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
+use smallvec::SmallVec;
 
 use crate::api::types::*;
 use crate::api::{self, Api, api};
 use crate::capture::Relaxed as RelaxedCapture;
+use crate::event::SpareEvents;
 use crate::memory::pinning::Witness;
 use crate::sync::Apart;
 use crate::turnstile::Turnstile;
@@ -28,9 +30,11 @@ pub struct Context {
     /// Only for a context that is not primary, whose handle dangles once it is destroyed.
     witness: Option<Witness>,
     gone: AtomicBool,
-    pub(crate) spare_events: Apart<Mutex<Vec<Handle>>>,
+    pub(crate) spare_events: SpareEvents,
     pub(crate) turnstile: Apart<Turnstile>,
 }
+
+type Contexts = SmallVec<[&'static Context; 8]>;
 
 /// Oldest first. A card's last primary context stays listed after a reset, to name its handle.
 static KNOWN: RwLock<Vec<&'static Context>> = RwLock::new(Vec::new());
@@ -101,11 +105,15 @@ impl Context {
     /// A card's primary context, started if need be. We keep one reference to it for good: memory
     /// that we have handed out must not vanish because another library let go of the context.
     pub fn primary(card: Card) -> Result<&'static Self> {
-        let known = find(|known| known.card == card && known.witness.is_none());
-        if let Some(known) = known
-            && known.is_alive()?
+        Self::primary_unless(find(|known| known.is_primary_of(card)), card)
+    }
+
+    /// Retains a card's primary context, unless the `listed` one is still alive.
+    fn primary_unless(listed: Option<&'static Self>, card: Card) -> Result<&'static Self> {
+        if let Some(listed) = listed
+            && listed.is_alive()?
         {
-            return Ok(known);
+            return Ok(listed);
         }
         let api = api()?;
         let mut handle = Handle::NULL;
@@ -121,12 +129,15 @@ impl Context {
     }
 
     /// Every active primary context, and every other live one that we have met.
-    pub(crate) fn active() -> Result<Vec<&'static Self>> {
-        let mut active = Vec::new();
+    pub(crate) fn active() -> Result<Contexts> {
+        let (known, mut active) = (Self::known(), Contexts::new());
         for card in Card::all()? {
-            active.extend(Self::active_primary(card)?);
+            if has_active_primary(card)? {
+                let listed = known.iter().copied().find(|known| known.is_primary_of(card));
+                active.push(Self::primary_unless(listed, card)?);
+            }
         }
-        for other in Self::known() {
+        for other in known {
             if other.witness.is_some() && other.is_alive()? {
                 active.push(other);
             }
@@ -134,15 +145,12 @@ impl Context {
         Ok(active)
     }
 
-    pub(crate) fn known() -> Vec<&'static Self> {
-        KNOWN.read().clone()
+    pub(crate) fn known() -> Contexts {
+        Contexts::from_slice(&KNOWN.read())
     }
 
-    fn active_primary(card: Card) -> Result<Option<&'static Self>> {
-        let (mut flags, mut active) = (0, 0);
-        // SAFETY: the pointers are to live locals.
-        unsafe { api()?.cuDevicePrimaryCtxGetState(card.0, &mut flags, &mut active) }.check()?;
-        (active != 0).then(|| Self::primary(card)).transpose()
+    fn is_primary_of(&self, card: Card) -> bool {
+        self.card == card && self.is_primary()
     }
 
     fn meet(handle: Handle, id: ContextId) -> Result<&'static Self> {
@@ -154,7 +162,7 @@ impl Context {
         let mut card = Card(0);
         // SAFETY: the pointer is to a live local.
         unsafe { api.cuCtxGetDevice(&mut card.0) }.check()?;
-        match Self::active_primary(card)? {
+        match has_active_primary(card)?.then(|| Self::primary(card)).transpose()? {
             Some(primary) if primary.id == id => Ok(primary),
             _ => Ok(Self::list(handle, id, card, Some(Witness::new()?))),
         }
@@ -274,6 +282,13 @@ impl Drop for Entered {
 
 fn find(wanted: impl Fn(&Context) -> bool) -> Option<&'static Context> {
     KNOWN.read().iter().copied().find(|known| wanted(known))
+}
+
+fn has_active_primary(card: Card) -> Result<bool> {
+    let (mut flags, mut active) = (0, 0);
+    // SAFETY: the pointers are to live locals.
+    unsafe { api()?.cuDevicePrimaryCtxGetState(card.0, &mut flags, &mut active) }.check()?;
+    Ok(active != 0)
 }
 
 pub(crate) fn current_handle(api: &Api) -> Result<Handle> {

@@ -1,29 +1,63 @@
 //! CUDA events, recycled within their context.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use parking_lot::Mutex;
 
 use crate::api::types::{EVENT_WITHOUT_TIMING, Handle, NOT_READY};
 use crate::api::{self, Api, Status, api};
-use crate::capture::Relaxed;
+use crate::capture::Relaxed as RelaxedCapture;
 use crate::context::Context;
+use crate::sync::Apart;
 use crate::{RawStream, Result, process};
 
 /// A recorded event.
 pub(crate) struct Event {
     handle: Handle,
     context: &'static Context,
-    /// Set if the event is someone else's.
-    owner: Option<Arc<dyn Send + Sync>>,
+    origin: Origin,
+}
+
+enum Origin {
+    /// The list that it goes back to, on whichever thread it is dropped.
+    Spare(&'static SpareList),
+    /// Keeps someone else's event alive.
+    #[cfg_attr(not(feature = "cudarc"), expect(dead_code))]
+    Borrowed { _owner: Arc<dyn Send + Sync> },
+}
+
+type SpareList = Mutex<Vec<Handle>>;
+
+/// A context's events that no fence uses, in several lists so that threads seldom share one.
+#[derive(Debug, Default)]
+pub(crate) struct SpareEvents([Apart<SpareList>; 16]);
+
+impl SpareEvents {
+    fn of_this_thread(&self) -> &SpareList {
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        thread_local!(static NUMBER: usize = THREADS.fetch_add(1, Relaxed));
+        &self.0[NUMBER.with(|number| number % self.0.len())]
+    }
 }
 
 impl Event {
     /// Marks the work queued on `stream`, which is in `context`.
     pub fn on_stream(stream: RawStream<'_>, context: &'static Context) -> Result<Self> {
-        let event = Self::spare(context)?;
-        let _turn = context.turnstile.enter();
+        let mut event = Self::spare(context)?;
+        event.record(stream).map(|()| event)
+    }
+
+    /// Whether the event is ours to record on the streams of `context`.
+    pub fn is_ours_in(&self, context: &Context) -> bool {
+        matches!(self.origin, Origin::Spare(_)) && self.context.id() == context.id()
+    }
+
+    /// Marks the work queued on `stream`, in place of what the event marked before.
+    pub fn record(&mut self, stream: RawStream<'_>) -> Result<()> {
+        let _turn = self.context.turnstile.enter();
         // SAFETY: the event is ours, and the stream exists while it is borrowed.
-        stream.call(|api| unsafe { api.cuEventRecord(event.handle, stream.handle) })?.check()?;
-        Ok(event)
+        stream.call(|api| unsafe { api.cuEventRecord(self.handle, stream.handle) })?.check()
     }
 
     /// Marks all the work submitted to `context`. A driver that cannot do so waits for the work.
@@ -47,17 +81,18 @@ impl Event {
         context: &'static Context,
         owner: Arc<dyn Send + Sync>,
     ) -> Self {
-        Self { handle, context, owner: Some(owner) }
+        Self { handle, context, origin: Origin::Borrowed { _owner: owner } }
     }
 
     fn spare(context: &'static Context) -> Result<Self> {
-        let mut handle = context.spare_events.lock().pop().unwrap_or_default();
+        let list = context.spare_events.of_this_thread();
+        let mut handle = list.lock().pop().unwrap_or_default();
         if handle == Handle::NULL {
             let _entered = context.enter()?;
             // SAFETY: the pointer is to a live local.
             unsafe { api()?.cuEventCreate(&mut handle, EVENT_WITHOUT_TIMING) }.check()?;
         }
-        Ok(Self { handle, context, owner: None })
+        Ok(Self { handle, context, origin: Origin::Spare(list) })
     }
 
     pub fn is_done(&self) -> Result<bool> {
@@ -87,15 +122,18 @@ impl Event {
             return Ok(None);
         }
         let api = api()?;
-        let _relaxed = Relaxed::new(api)?;
+        let _relaxed = RelaxedCapture::new(api)?;
         call(api).map(Some)
     }
 }
 
 impl Drop for Event {
     fn drop(&mut self) {
-        if self.owner.is_none() && !process::is_forked() && !self.context.is_known_gone() {
-            self.context.spare_events.lock().push(self.handle);
+        if let Origin::Spare(list) = self.origin
+            && !process::is_forked()
+            && !self.context.is_known_gone()
+        {
+            list.lock().push(self.handle);
         }
     }
 }
@@ -106,17 +144,21 @@ pub fn destroy_spare_events() {
         return;
     }
     for context in Context::known() {
-        let mut spare = std::mem::take(&mut *context.spare_events.lock());
-        if spare.is_empty() {
-            continue;
-        }
-        let destroyed = context.release(|api| {
-            // SAFETY: the events are ours, and no fence has them.
-            spare.retain(|&event| unsafe { api.cuEventDestroy_v2(event) }.code != 0);
-            Ok(())
-        });
-        if destroyed.is_err() || !context.is_known_gone() {
-            context.spare_events.lock().append(&mut spare);
-        }
+        context.spare_events.0.iter().for_each(|list| destroy(list, context));
+    }
+}
+
+fn destroy(list: &SpareList, context: &Context) {
+    let mut spare = std::mem::take(&mut *list.lock());
+    if spare.is_empty() {
+        return;
+    }
+    let destroyed = context.release(|api| {
+        // SAFETY: the events are ours, and no fence has them.
+        spare.retain(|&event| unsafe { api.cuEventDestroy_v2(event) }.code != 0);
+        Ok(())
+    });
+    if destroyed.is_err() || !context.is_known_gone() {
+        list.lock().append(&mut spare);
     }
 }

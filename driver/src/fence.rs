@@ -1,9 +1,11 @@
 //! Fences: points in the GPU's work that memory waits for.
 
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 
+use once_cell::sync::OnceCell;
 use smallvec::{SmallVec, smallvec};
 
 use crate::attachment::Attachment;
@@ -11,7 +13,7 @@ use crate::context::Context;
 use crate::event::Event;
 use crate::stream::StreamId;
 use crate::timeline::{EVERYTHING, GRAPHS, Timeline};
-use crate::{AsStream, Error, ErrorKind, RawStream, Result, api, process};
+use crate::{AsStream, Error, ErrorKind, RawStream, Result, api, known_streams, process};
 
 /// Stands for GPU work that has been submitted, and *passes* when that work has ended.
 ///
@@ -32,12 +34,14 @@ pub enum Progress {
     Failed,
 }
 
+#[derive(Default)]
 pub(crate) struct State {
     /// Where a late fence will be recorded.
     timeline: Option<Arc<Timeline>>,
     open: AtomicBool,
-    mark: OnceLock<Mark>,
-    outcome: OnceLock<Result<()>>,
+    mark: OnceCell<Mark>,
+    passed: AtomicBool,
+    failure: OnceCell<Error>,
 }
 
 /// What a fence consists of once it is recorded.
@@ -77,7 +81,7 @@ impl Fence {
         Context::meet_current()?;
         let fence = Self::late_after_everything();
         fence.seal();
-        fence.outcome().cloned().unwrap_or(Ok(())).map(|()| fence)
+        fence.outcome().unwrap_or(Ok(())).map(|()| fence)
     }
 
     /// Whether the work has ended. Does not wait for it.
@@ -85,14 +89,14 @@ impl Fence {
         process::refuse_if_forked()?;
         self.seal();
         self.poll();
-        self.outcome().cloned().transpose().map(|passed| passed.is_some())
+        self.outcome().transpose().map(|passed| passed.is_some())
     }
 
     /// Blocks until the work has ended. Fails at once if the fence is held for a graph capture.
     pub fn wait(&self) -> Result<()> {
         self.for_each_event(&Event::wait)?;
         if let Some(state) = &self.0 {
-            let _ = state.outcome.set(Ok(()));
+            state.end(Ok(()));
         }
         Ok(())
     }
@@ -112,8 +116,8 @@ impl Fence {
         let Some(state) = &self.0 else { return Ok(()) };
         process::refuse_if_forked()?;
         self.seal();
-        match (state.outcome.get(), state.mark.get()) {
-            (Some(outcome), _) => outcome.clone(),
+        match (self.outcome(), state.mark.get()) {
+            (Some(outcome), _) => outcome,
             (None, Some(Mark::Events(events))) => events.iter().try_for_each(visit),
             (None, Some(Mark::Fences(parts))) => {
                 parts.iter().try_for_each(|part| part.for_each_event(visit))
@@ -126,8 +130,16 @@ impl Fence {
         }
     }
 
-    fn outcome(&self) -> Option<&Result<()>> {
-        self.0.as_ref().map_or(Some(&Ok(())), |state| state.outcome.get())
+    fn outcome(&self) -> Option<Result<()>> {
+        match self.known_progress() {
+            Progress::Passed => Some(Ok(())),
+            _ => self.0.as_ref()?.failure.get().cloned().map(Err),
+        }
+    }
+
+    #[inline]
+    fn pending(&self) -> Option<&State> {
+        self.0.as_deref().filter(|state| state.progress() == Progress::Pending)
     }
 
     fn recorded_on(stream: RawStream<'_>) -> Result<Self> {
@@ -135,8 +147,7 @@ impl Fence {
     }
 
     pub(crate) fn from_mark(mark: Mark) -> Self {
-        let (open, outcome) = Default::default();
-        Self::from_state(Arc::new(State { timeline: None, open, mark: mark.into(), outcome }))
+        Self::from_state(Arc::new(State { mark: mark.into(), ..State::default() }))
     }
 
     pub(crate) fn from_state(state: Arc<State>) -> Self {
@@ -160,13 +171,26 @@ impl Fence {
 
     /// A late fence if the stream with this `id` is attached, else one recorded now.
     pub fn late_if_attached(stream: RawStream<'_>, id: StreamId) -> Result<Self> {
-        let late = Attachment::find(stream, id)?.and_then(|attached| attached.late_fence());
-        late.map_or_else(|| Self::recorded_on(stream), Ok)
+        let (late, context) = known_streams::with(stream, id, |known| {
+            (known.attachment.as_ref().and_then(Attachment::late_fence), known.context)
+        })?;
+        late.map_or_else(|| Self::recorded_in(stream, context), Ok)
     }
 
     /// A fence recorded now on `stream`, which the caller knows to be in `context` and not capturing.
     pub fn recorded_in(stream: RawStream<'_>, context: &'static Context) -> Result<Self> {
         Ok(Self::from_mark(Mark::event(Event::on_stream(stream, context)?)))
+    }
+
+    /// Becomes [`Fence::recorded_in`], with the event that it has if nobody else can see that. After
+    /// an error it is a failed fence.
+    pub fn record_again(&mut self, stream: RawStream<'_>, context: &'static Context) -> Result<()> {
+        let recorded = match self.0.as_mut().and_then(Arc::get_mut).and_then(|it| it.reset(context))
+        {
+            Some(event) => event.record(stream),
+            None => Self::recorded_in(stream, context).map(|new| *self = new),
+        };
+        recorded.inspect_err(|error| *self = Self::failed(error.clone()))
     }
 
     /// A fence that passes when all of `parts` have.
@@ -180,8 +204,7 @@ impl Fence {
 
     /// Stands in for a fence that could not be made.
     pub fn failed(error: Error) -> Self {
-        let (open, mark) = Default::default();
-        Self::from_state(Arc::new(State { timeline: None, open, mark, outcome: Err(error).into() }))
+        Self::from_state(Arc::new(State { failure: error.into(), ..State::default() }))
     }
 
     /// Whether sealing a fence on all cards waits for them, as it does before CUDA 12.5.
@@ -204,15 +227,14 @@ impl Fence {
     }
 
     /// Whether two values are one fence.
+    #[inline]
     pub fn is(&self, other: &Self) -> bool {
         self.0.as_ref().map(Arc::as_ptr) == other.0.as_ref().map(Arc::as_ptr)
     }
 
     /// Records a late fence, unless a capture or the capture-safe setting holds it open.
     pub fn seal(&self) {
-        let Some(state) = self.0.as_ref().filter(|state| state.outcome.get().is_none()) else {
-            return;
-        };
+        let Some(state) = self.pending() else { return };
         match (state.mark.get(), &state.timeline) {
             (Some(Mark::Fences(parts)), _) => parts.iter().for_each(Self::seal),
             (None, Some(timeline)) => timeline.seal(state),
@@ -222,10 +244,10 @@ impl Fence {
 
     /// Asks the driver how far the fence has got, without sealing it.
     pub fn poll(&self) -> Progress {
-        if let Some(state) = self.0.as_ref().filter(|state| state.outcome.get().is_none())
+        if let Some(state) = self.pending()
             && let Some(outcome) = state.mark.get().and_then(Mark::poll)
         {
-            let _ = state.outcome.set(outcome);
+            state.end(outcome);
         }
         self.known_progress()
     }
@@ -233,11 +255,7 @@ impl Fence {
     /// What the last poll by anyone found. Calls no driver, so it may run under a lock.
     #[inline]
     pub fn known_progress(&self) -> Progress {
-        match self.outcome() {
-            Some(Ok(())) => Progress::Passed,
-            None => Progress::Pending,
-            Some(Err(_)) => Progress::Failed,
-        }
+        self.0.as_deref().map_or(Progress::Passed, State::progress)
     }
 }
 
@@ -251,7 +269,7 @@ impl Mark {
             Self::Fences(parts) => parts
                 .iter()
                 .find(|part| part.poll() != Progress::Passed)
-                .map(|part| part.outcome().cloned().transpose().map(|_| false)),
+                .map(|part| part.outcome().transpose().map(|_| false)),
         };
         not_passed.map_or(Some(Ok(())), |found| found.err().map(Err))
     }
@@ -259,8 +277,34 @@ impl Mark {
 
 impl State {
     pub fn open_on(timeline: Arc<Timeline>) -> Self {
-        let (mark, outcome) = Default::default();
-        Self { timeline: Some(timeline), open: true.into(), mark, outcome }
+        Self { timeline: Some(timeline), open: true.into(), ..Self::default() }
+    }
+
+    #[inline]
+    fn progress(&self) -> Progress {
+        match self.passed.load(Acquire) {
+            true => Progress::Passed,
+            false if self.failure.get().is_some() => Progress::Failed,
+            false => Progress::Pending,
+        }
+    }
+
+    fn end(&self, outcome: Result<()>) {
+        match outcome {
+            Ok(()) => self.passed.store(true, Release),
+            Err(error) => drop(self.failure.set(error)),
+        }
+    }
+
+    /// Makes it pending again, if it is just one event that can be recorded in `context`.
+    fn reset(&mut self, context: &Context) -> Option<&mut Event> {
+        let Some(Mark::Events(events)) = self.mark.get_mut() else { return None };
+        let [event] = &mut events[..] else { return None };
+        let is_usable = self.failure.get().is_none() && event.is_ours_in(context);
+        is_usable.then(|| {
+            *self.passed.get_mut() = false;
+            event
+        })
     }
 
     #[inline]
@@ -273,7 +317,7 @@ impl State {
         if !self.open.swap(false, SeqCst) {
             return Ok(());
         }
-        let mark = record().inspect_err(|error| drop(self.outcome.set(Err(error.clone()))))?;
+        let mark = record().inspect_err(|error| self.end(Err(error.clone())))?;
         let _ = self.mark.set(mark);
         Ok(())
     }

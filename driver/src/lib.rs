@@ -33,6 +33,7 @@ mod error;
 mod event;
 mod fence;
 mod janitor;
+mod known_streams;
 mod memory;
 mod os;
 mod parallel;

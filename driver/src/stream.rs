@@ -97,7 +97,7 @@ impl RawStream<'_> {
     }
 
     /// Makes a driver call on the stream. A default stream needs its context to be current.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn call(self, call: impl FnOnce(&Api) -> Status) -> Result<Status> {
         let api = api()?;
         if self.is_default() { self.call_in_context(api, call) } else { Ok(call(api)) }
@@ -166,7 +166,7 @@ impl RawStream<'_> {
     }
 
     /// Whether work queued on the stream would go into a graph, or ruin one. Takes no lock.
-    #[inline]
+    #[inline(always)]
     pub fn is_capturing(self) -> Result<bool> {
         let mut capturing = 0;
         // SAFETY: the stream exists while it is borrowed; the pointer is to a live local.
@@ -178,7 +178,7 @@ impl RawStream<'_> {
 
     /// The stream's id, or `None` while it is capturing: asking then would ruin the capture.
     /// Takes no lock.
-    #[inline]
+    #[inline(always)]
     pub fn id(self) -> Result<Option<StreamId>> {
         if self.is_capturing()? {
             return Ok(None);

@@ -8,6 +8,7 @@ use std::sync::{Arc, Weak};
 
 use once_cell::sync::Lazy;
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 
 use crate::api::types::Handle;
 use crate::context::Context;
@@ -102,8 +103,11 @@ impl Timeline {
 
     fn record(&self) -> Result<Mark> {
         let Work::Stream(stream, context) = self.work else {
-            let events = Context::active()?.into_iter().map(Event::on_context);
-            return events.filter_map(Result::transpose).collect::<Result<_>>().map(Mark::Events);
+            let mut events = SmallVec::new();
+            for &context in &Context::active()? {
+                events.extend(Event::on_context(context)?);
+            }
+            return Ok(Mark::Events(events));
         };
         if !context.is_alive()? {
             return Ok(Mark::Events(Default::default()));

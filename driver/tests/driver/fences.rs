@@ -34,6 +34,42 @@ fn a_fence_covers_the_work_before_it_and_outlives_its_stream() {
 }
 
 #[test]
+fn a_fence_recorded_again_covers_the_new_work_and_its_clones_do_not() {
+    isolated(|| {
+        bind(0);
+        let stream = Stream::new();
+        let context = on(&stream).context().unwrap();
+        let mut fence = Fence::passed();
+        for keeps_a_clone in [false, false, true] {
+            let clone = keeps_a_clone.then(|| fence.clone());
+            let gate = Gate::stall(&stream);
+            fence.record_again(on(&stream), context).unwrap();
+            assert!(!fence.has_passed().unwrap());
+            assert!(clone.is_none_or(|clone| clone.has_passed().unwrap()));
+            gate.open();
+            fence.wait().unwrap();
+        }
+    });
+}
+
+#[test]
+fn a_thread_that_knows_a_stream_sees_it_attached_and_detached() {
+    isolated(|| {
+        bind(0);
+        let stream = Stream::new();
+        let id = on(&stream).id().unwrap().unwrap();
+        let is_late = || Fence::late_if_attached(on(&stream), id).unwrap().is_open();
+        for _ in 0..2 {
+            assert!(!is_late());
+            // SAFETY: the stream outlives the attachment.
+            let _attached =
+                unsafe { pinlane_driver::Stream::attach_handle(stream.handle().cast()) };
+            assert!(is_late());
+        }
+    });
+}
+
+#[test]
 fn a_fence_orders_another_stream_without_blocking_the_caller() {
     isolated(|| {
         bind(0);
@@ -125,6 +161,30 @@ mod simulated {
             assert!(
                 fence.has_passed().is_err() && fence.has_passed().is_err() && fence.wait().is_err()
             );
+        });
+    }
+
+    #[test]
+    fn a_fence_that_could_not_be_recorded_again_never_passes() {
+        isolated(|| {
+            bind(0);
+            let stream = RawStream::LEGACY;
+            let mut fence = Fence::after(&stream).unwrap();
+            sim::fail("cuEventRecord").once();
+            assert!(fence.record_again(stream, stream.context().unwrap()).is_err());
+            assert!(fence.has_passed().is_err());
+        });
+    }
+
+    #[test]
+    fn events_that_another_thread_drops_come_back_to_the_one_that_records() {
+        isolated(|| {
+            bind(0);
+            for _ in 0..20 {
+                let fence = Fence::after(&RawStream::LEGACY).unwrap();
+                std::thread::spawn(move || drop(fence)).join().unwrap();
+            }
+            assert_eq!(sim::calls("cuEventCreate"), 1);
         });
     }
 

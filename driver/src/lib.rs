@@ -75,7 +75,7 @@ pub mod internal {
     pub mod janitor {
         pub use crate::janitor::{after, run_ready};
     }
-    /// Short-lived helper threads.
+    /// Helper threads for long copies.
     pub mod parallel {
         pub use crate::parallel::{run, threads_for};
     }

@@ -1,13 +1,43 @@
-//! Helper threads that last for one call. A standing pool would not survive a fork, and would have
-//! to be stopped at exit; the jobs here take milliseconds, and a thread starts in a fraction of one.
+//! Helper threads. Starting a dozen takes as long as copying tens of megabytes, so they stay for a
+//! moment after a job. A caller never waits for a helper that has not begun, and so neither for
+//! another caller's job nor, after a fork, for a thread that is not there.
 
+use std::any::Any;
+use std::collections::VecDeque;
 use std::num::NonZero;
-use std::thread;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{mem, thread};
 
 use once_cell::sync::Lazy;
+use parking_lot::{Condvar, Mutex, RwLock};
+
+use crate::process;
 
 /// Memory bandwidth runs out before this many threads do.
 const MOST_THREADS: usize = 16;
+/// How long a helper stays with nothing to do.
+const LINGER: Duration = Duration::from_secs(1);
+
+type Work<'a> = &'a (dyn Fn() + Sync);
+
+struct Job {
+    /// Read-locked while a thread works, and taken away before the caller's borrow ends.
+    work: RwLock<Option<Work<'static>>>,
+    panic: Mutex<Option<Box<dyn Any + Send>>>,
+}
+
+/// A job, and how many threads its helper is to put on it, itself included.
+type Call = (Arc<Job>, usize);
+
+struct Board {
+    calls: VecDeque<Call>,
+    idle_helpers: usize,
+}
+
+static BOARD: Mutex<Board> = Mutex::new(Board { calls: VecDeque::new(), idle_helpers: 0 });
+static CALLED: Condvar = Condvar::new();
 
 /// How many threads `bytes` of work deserve, at no less than `share` bytes each.
 pub fn threads_for(bytes: usize, share: usize) -> usize {
@@ -19,23 +49,109 @@ pub fn threads_for(bytes: usize, share: usize) -> usize {
 /// Runs `work` on up to `threads` threads, the caller's among them, and returns when all have
 /// ended. Fewer may start, so `work` must draw its share from a common counter or queue.
 pub fn run(threads: usize, work: impl Fn() + Sync) {
-    if threads <= 1 {
+    if threads <= 1 || process::is_forked() {
         return work();
     }
-    thread::scope(|scope| spread(scope, threads, &work));
+    // SAFETY: the reference is used only under the read lock, and is taken away below.
+    // `Job::work_on` does not unwind, so that line is reached.
+    let work = unsafe { mem::transmute::<Work<'_>, Work<'static>>(&work) };
+    let job = Arc::new(Job { work: Some(work).into(), panic: None.into() });
+    job.work_on(threads);
+    *job.work.write() = None;
+    job.panic.lock().take().map(resume_unwind);
 }
 
-/// Each new thread starts half of the rest, so that the last does not wait for all before it.
-fn spread<'scope>(
-    scope: &'scope thread::Scope<'scope, '_>,
-    mut threads: usize,
-    work: &'scope (impl Fn() + Sync),
-) {
-    while threads > 1 {
-        let half = threads / 2;
-        let helper = thread::Builder::new().name("pinlane-helper".into());
-        drop(helper.spawn_scoped(scope, move || spread(scope, half, work)));
-        threads -= half;
+impl Job {
+    /// Each thread calls half of the rest, so that the last does not wait for all before it.
+    fn work_on(self: &Arc<Self>, mut threads: usize) {
+        let lent = self.work.try_read();
+        let Some(work) = lent.as_deref().copied().flatten() else { return };
+        let worked = catch_unwind(AssertUnwindSafe(|| {
+            while threads > 1 {
+                call_helper((self.clone(), threads / 2));
+                threads -= threads / 2;
+            }
+            work();
+        }));
+        if let Err(panic) = worked {
+            self.panic.lock().get_or_insert(panic);
+        }
     }
-    work();
+}
+
+fn call_helper(call: Call) {
+    let mut board = BOARD.lock();
+    let has_helper = board.idle_helpers > board.calls.len();
+    if has_helper {
+        board.calls.push_back(call);
+        drop(board);
+        CALLED.notify_one();
+    } else {
+        drop(board);
+        drop(thread::Builder::new().name("pinlane-helper".into()).spawn(move || help(call)));
+    }
+}
+
+fn help(first: Call) {
+    let mut next = Some(first);
+    while let Some((job, threads)) = next {
+        job.work_on(threads);
+        drop(job);
+        let mut board = BOARD.lock();
+        board.idle_helpers += 1;
+        CALLED.wait_while_for(&mut board, |board| board.calls.is_empty(), LINGER);
+        board.idle_helpers -= 1;
+        next = board.calls.pop_front();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+    use super::*;
+
+    #[test]
+    fn a_run_ends_after_every_thread_that_began() {
+        for threads in [1, 2, 5, 3, 5] {
+            let (all_began, ended) = (Barrier::new(threads), AtomicUsize::new(0));
+            let caller = thread::current().id();
+            run(threads, || {
+                all_began.wait();
+                if thread::current().id() != caller {
+                    thread::sleep(Duration::from_millis(5));
+                }
+                ended.fetch_add(1, Relaxed);
+            });
+            assert_eq!(ended.into_inner(), threads);
+        }
+    }
+
+    #[test]
+    fn a_job_that_is_stuck_does_not_take_anothers_helpers() {
+        let both_jobs = Barrier::new(6);
+        let met = AtomicUsize::new(0);
+        let job = || {
+            run(3, || {
+                both_jobs.wait();
+                met.fetch_add(1, Relaxed);
+            });
+        };
+        thread::scope(|scope| {
+            scope.spawn(job);
+            job();
+        });
+        assert_eq!(met.into_inner(), 6);
+    }
+
+    #[test]
+    #[should_panic = "on the helper"]
+    fn a_helpers_panic_reaches_the_caller() {
+        let (both_began, caller) = (Barrier::new(2), thread::current().id());
+        run(2, || {
+            both_began.wait();
+            assert_eq!(thread::current().id(), caller, "on the helper");
+        });
+    }
 }

@@ -12,7 +12,10 @@ from pathlib import Path
 
 BENCH = Path(__file__).resolve().parent
 HEADER = BENCH.parent / "ffi/include/pinlane.h"
-HARNESS = [f"harness/{name}.cpp" for name in ("main", "gpu", "timing", "script", "loops", "growth")]
+HARNESS = [
+    f"harness/{name}.cpp"
+    for name in ("main", "gpu", "timing", "profile", "script", "loops", "growth")
+]
 KERNEL = "harness/spin_kernel.cu"
 PEERS = ["pinlane", "by_hand", "driver", "cub", "rmm", "torch"]
 SECONDS_FOR_ONE = 180
@@ -121,7 +124,7 @@ class Builder:
                     objects = [each.result() for each in harness + own]
                     kernel.result()
                     if link:
-                        libraries = [*peer.link_flags, "-lcuda", "-ldl", "-lpthread"]
+                        libraries = [*peer.link_flags, "-lcuda", "-ldl", "-lpthread", "-lrt"]
                         self.run_nvcc([*objects, *libraries], self.folder / name)
                     return self.folder / name
                 except Unavailable as why:

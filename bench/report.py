@@ -3,7 +3,7 @@
 
 import argparse
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import chart
@@ -72,6 +72,17 @@ def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [heading, ["---"] * len(heading), *rows])
 
 
+def profiles(results: Results) -> Iterator[list[str]]:
+    """How the time of each of pinlane's calls divides."""
+    for call in targets.CALLS:
+        for workload, title in targets.PROFILED.items():
+            ours = results.get(f"{call.memory}-{workload}", call.contender)
+            if ours and "driver_share" in ours.values:
+                driver, waiting = ours.values["driver_share"], ours.values["waiting_share"]
+                shares = (f"{share:.0%}" for share in (driver, waiting, 1 - driver - waiting))
+                yield [f"{call.title}: {title}", duration(ours.ns), *shares]
+
+
 def markdown(results: Results, chart_name: str) -> str:
     runs = "in one run" if results.runs == 1 else f"over {results.runs} runs"
     parts = [
@@ -89,6 +100,12 @@ def markdown(results: Results, chart_name: str) -> str:
         ]
         parts += [f"### {section.title}", section.about]
         parts += [table(heading, rows) if rows else "Not measured."]
+    if rows := list(profiles(results)):
+        parts += [
+            "### Where the time goes",
+            "Shares of a sampling profile. Waiting is a spin or a system call, on anyone's lock.",
+            table(["Work", "Time", "In the driver", "Waiting", "The rest"], rows),
+        ]
     if results.skipped:
         parts += ["### Skipped", "\n".join(f"- {skip}" for skip in skips(results))]
     columns = ["Workload", "Contender", "Guarantee", "Time", "p99", "Peak footprint"]

@@ -77,6 +77,11 @@ HARDER = {
     "warm-64t": "64 threads",
     "random-1t": "random allocations",
 }
+PROFILED = {
+    "warm-1t": "1 thread",
+    "warm-16t": "16 threads",
+    **{workload: HARDER[workload] for workload in ("mixed-1t", "random-1t")},
+}
 
 
 def cost(figure: Figure) -> str:

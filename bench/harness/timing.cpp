@@ -8,20 +8,23 @@
 #include <future>
 #include <thread>
 
+#include "profile.hpp"
+
 namespace {
 
-constexpr int windows = 5;
-constexpr double longest_window_seconds = 0.1, longest_warm_up_seconds = 0.6;
+constexpr int windows = 5, quiet_windows = 3, sampled_windows = 4;
+constexpr double longest_window_seconds = 0.1, longest_warm_up_seconds = 1.5;
 constexpr int largest_batch = 1024;
 constexpr double batch_seconds = 20e-6;
 constexpr std::size_t most_samples = 200'000;
 
-enum class Phase { batches, single_rounds, over };
+enum class Phase { batches, sampled_batches, single_rounds, over };
 
 // Apart by two cache lines, which the processor fetches in pairs.
 struct alignas(128) Worker {
     std::atomic<std::uint64_t> rounds{0};
     std::vector<double> samples;
+    Interruptions interruptions;
     std::promise<void> prepared;
     std::thread thread;
 
@@ -45,7 +48,11 @@ class Crew {
                 const Rounds rounds = prepare(number);
                 worker.prepared.set_value();
                 started.wait();
-                run_batches(worker, rounds);
+                run_batches(worker, rounds, Phase::batches);
+                if (phase_ == Phase::sampled_batches) {
+                    const Sampler sampler(worker.interruptions);
+                    run_batches(worker, rounds, Phase::sampled_batches);
+                }
                 run_single_rounds(worker, rounds);
             });
             prepared.wait();
@@ -68,6 +75,21 @@ class Crew {
         return 1e9 * watch.seconds() * workers_.size() / done;
     }
 
+    /// Has the threads sampled for a while.
+    void sample() {
+        phase_ = Phase::sampled_batches;
+        for (int done = 0; done < sampled_windows; ++done) window();
+    }
+
+    /// Only after `finish`.
+    Interruptions interruptions() const {
+        Interruptions all;
+        for (const Worker &worker : workers_) {
+            all.insert(all.end(), worker.interruptions.begin(), worker.interruptions.end());
+        }
+        return all;
+    }
+
     /// Times single rounds for a while, ends the threads and returns those times.
     std::vector<double> finish() {
         phase_ = Phase::single_rounds;
@@ -83,8 +105,8 @@ class Crew {
     }
 
   private:
-    void run_batches(Worker &worker, const Rounds &rounds) const {
-        for (int batch = 1; phase_ == Phase::batches;) {
+    void run_batches(Worker &worker, const Rounds &rounds, Phase phase) const {
+        for (int batch = 1; phase_ == phase;) {
             const Stopwatch watch;
             worker.count(rounds(batch));
             batch = watch.seconds() < batch_seconds ? std::min(2 * batch, largest_batch)
@@ -135,19 +157,22 @@ Figures time_rounds(int threads, const std::function<Rounds(int thread)> &prepar
                     const std::function<std::size_t()> &peak_bytes) {
     Crew crew(threads, prepare);
     const Stopwatch warming;
-    std::size_t before = 0;
-    do {
-        before = peak_bytes();
+    // One pin can outlast a window, and shows in the footprint only when it ends.
+    for (int quiet = 0; quiet < quiet_windows && warming.seconds() < longest_warm_up_seconds;) {
+        const std::size_t before = peak_bytes();
         crew.window();
-    } while (peak_bytes() != before && warming.seconds() < longest_warm_up_seconds);
+        quiet = peak_bytes() == before ? quiet + 1 : 0;
+    }
 
     std::vector<double> times(windows);
     for (double &time : times) time = crew.window();
+    if (threads <= cores()) crew.sample();
     const std::vector<double> samples = crew.finish();
 
     const auto [fastest, slowest] = std::minmax_element(times.begin(), times.end());
     Figures figures{{"ns", median(times)}, {"fastest_ns", *fastest}, {"slowest_ns", *slowest}};
     if (!samples.empty()) figures.emplace_back("p99_ns", quantile(samples, 0.99));
     if (const std::size_t peak = peak_bytes()) figures.emplace_back("peak_bytes", peak);
+    for (const auto &share : shares(crew.interruptions())) figures.push_back(share);
     return figures;
 }

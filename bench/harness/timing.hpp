@@ -32,6 +32,7 @@ using Rounds = std::function<int(int times)>;
 /// the result. Timing starts once `peak_bytes` has stopped growing.
 ///
 /// `ns` is a round's mean time as one thread sees it, in the median of several windows. `p99_ns` is
-/// from rounds timed singly afterwards, so it includes a reading of the clock.
+/// from rounds timed singly afterwards, so it includes a reading of the clock. The profile's shares
+/// are from windows of their own.
 Figures time_rounds(int threads, const std::function<Rounds(int thread)> &prepare,
                     const std::function<std::size_t()> &peak_bytes);

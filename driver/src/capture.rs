@@ -58,7 +58,7 @@ pub unsafe fn release_graph_buffers() -> Result<()> {
 fn end(timeline: &Timeline) -> Result<()> {
     process::refuse_if_forked()?;
     timeline.seal_open_fence()?;
-    janitor::run_ready();
+    janitor::finish_ready();
     Ok(())
 }
 

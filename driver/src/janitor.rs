@@ -18,6 +18,10 @@ const LONGEST_NAP: Duration = Duration::from_millis(50);
 const LINGER: Duration = Duration::from_secs(1);
 /// How long an exit waits for a job that is inside the driver.
 const EXIT_GRACE: Duration = Duration::from_secs(2);
+/// A fence that has just been recorded takes a moment to pass, even on an idle card.
+const MOMENT: Duration = Duration::from_micros(20);
+/// Enough for a few moments and a job that adds another. Other threads may add jobs without end.
+const FURTHER_ROUNDS: usize = 4;
 
 struct Job {
     fence: Fence,
@@ -79,6 +83,23 @@ pub fn run_ready() {
     let mut inbox = INBOX.lock();
     pending.append(&mut inbox.jobs);
     inbox.jobs = pending;
+}
+
+/// As [`run_ready`], and goes on to the jobs that those add. If the cards and the other threads
+/// are idle, the janitor is then left with nothing to ask the driver.
+pub(crate) fn finish_ready() {
+    let _round = ROUND.lock();
+    run_ready();
+    for _ in 0..FURTHER_ROUNDS {
+        let may_pass = |job: &Job| (!job.fence.is_held()).then(|| job.fence.known_progress());
+        let furthest = INBOX.lock().jobs.iter().filter_map(may_pass).min();
+        match furthest {
+            None => return,
+            Some(Progress::Pending) => std::thread::sleep(MOMENT),
+            Some(_) => {}
+        }
+        run_ready();
+    }
 }
 
 fn work() {

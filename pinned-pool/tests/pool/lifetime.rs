@@ -202,9 +202,57 @@ fn a_forked_child_is_refused_at_once_and_may_drop_what_it_inherited() {
 }
 
 mod simulated {
-    use pinlane_testkit::sim;
+    use pinlane_pinned_pool::set_capture_safe;
+    use pinlane_testkit::{Gate, sim};
 
     use super::*;
+
+    /// A pool, now dropped, whose last buffer waits for a fence that nobody has seen pass.
+    fn drop_a_pool_with_a_buffer_waiting(config: Config) {
+        let pool = PinnedPool::new(config);
+        set_capture_safe(true);
+        Buffer::take(&pool, 8 * MIB).free();
+        drop(pool);
+        assert_eq!(sim::pinned_bytes(), 8 * MIB);
+    }
+
+    #[test]
+    fn a_collect_leaves_no_unpinning_to_run_into_a_reset() {
+        for_each_backing(|config| {
+            for _ in 0..20 {
+                drop_a_pool_with_a_buffer_waiting(config.clone());
+                collect().unwrap();
+                assert_eq!(sim::pinned_bytes(), 0);
+                reset(0);
+                bind(0);
+            }
+        });
+    }
+
+    #[test]
+    fn a_collect_allows_for_a_fence_that_takes_a_moment_on_an_idle_card() {
+        const NOT_READY: u32 = 600;
+        on_card(|| {
+            for round in 1..=20 {
+                drop_a_pool_with_a_buffer_waiting(Config::new());
+                sim::fail("cuEventQuery").code(NOT_READY).once();
+                collect().unwrap();
+                assert_eq!((sim::pinned_bytes(), sim::faults_injected()), (0, round));
+            }
+        });
+    }
+
+    #[test]
+    fn a_collect_does_not_wait_for_work_that_is_still_running() {
+        on_card(|| {
+            let gate = Gate::stall(&Stream::new());
+            drop_a_pool_with_a_buffer_waiting(Config::new());
+            collect().unwrap();
+            assert_eq!(sim::pinned_bytes(), 8 * MIB);
+            gate.open();
+            eventually(|| sim::pinned_bytes() == 0);
+        });
+    }
 
     #[test]
     fn work_on_card_1_starts_no_context_on_card_0() {

@@ -211,6 +211,36 @@ mod simulated {
     use super::*;
 
     #[test]
+    fn a_take_at_the_limit_does_not_queue_behind_another_pools_unpinning() {
+        on_card(|| {
+            let unpinning = sim::hold("cuMemHostUnregister");
+            Buffer::take(&PinnedPool::new(Config::new()), 2 * MIB).free_idle();
+            unpinning.wait_until_held();
+
+            let (pool, stream) = (PinnedPool::new(Config::new().limit_bytes(MIB)), Stream::new());
+            let _gate = Gate::stall(&stream);
+            Buffer::take(&pool, MIB).free_on(&stream);
+            let briefly = AtLimit::Wait(Duration::from_millis(5));
+            refused(raw::alloc_with(&pool, MIB, AtLimit::Fail), ErrorKind::Limit, &[]);
+            refused(raw::alloc_with(&pool, MIB, briefly), ErrorKind::Timeout, &[]);
+            assert_eq!(unpinning.held(), 1);
+        });
+    }
+
+    #[test]
+    fn a_wait_times_out_while_the_memory_that_would_make_room_is_still_being_unpinned() {
+        on_card(|| {
+            let config = Config::new().limit_bytes(4 * MIB).at_limit(AtLimit::Wait(Duration::ZERO));
+            let (pool, unpinning) = (PinnedPool::new(config), sim::hold("cuMemHostUnregister"));
+            Buffer::take(&pool, 2 * MIB).free_idle();
+            refused(raw::alloc(&pool, 4 * MIB), ErrorKind::Timeout, &["1s"]);
+            unpinning.wait_until_held();
+            unpinning.release();
+            eventually(|| raw::alloc(&pool, 4 * MIB).is_ok());
+        });
+    }
+
+    #[test]
     fn when_the_driver_pins_no_more_the_pool_trims_and_then_explains() {
         for_each_backing(|config| {
             sim::set_pin_limit(512 * MIB);

@@ -3,8 +3,10 @@
 use std::fmt::Debug;
 use std::time::Duration;
 
-use pinlane_pinned_pool::{Backing, Config, Error, ErrorKind, PinnedPool, RawStream, Stats, raw};
-use pinlane_testkit::{DeviceBuffer, Gate, Stream, bind, isolated};
+use pinlane_pinned_pool::{
+    Backing, Config, Error, ErrorKind, Fence, PinnedPool, RawStream, Stats, raw,
+};
+use pinlane_testkit::{DeviceBuffer, Gate, Stream, bind, isolated, shares_process};
 
 pub const BACKINGS: [Backing; 3] = [Backing::HugePages, Backing::NoStall, Backing::HostAlloc];
 
@@ -13,8 +15,12 @@ pub fn on_card(body: impl FnOnce()) {
     isolated(|| {
         bind(0);
         body();
-        // Where tests share a process, a late unpinning would wait for the next test's gate.
-        let _ = pinlane_pinned_pool::collect();
+        if shares_process() {
+            pinlane_pinned_pool::set_capture_safe(false);
+            bind(0);
+            Fence::after_everything().and_then(|all| all.wait()).unwrap();
+            pinlane_pinned_pool::collect().unwrap();
+        }
     });
 }
 

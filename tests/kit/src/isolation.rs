@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::fs::{self, File};
-use std::io::{Read, Seek};
+use std::io::{Read, Seek, Write};
 use std::os::fd::FromRawFd;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
@@ -96,8 +96,7 @@ impl Isolated {
     #[track_caller]
     pub fn run(self, body: impl FnOnce()) {
         let plain = self.variables.is_empty() && self.hidden_symbols.is_empty();
-        let shares = env::var_os(SHARE_VARIABLE).is_some() && env::var_os(BODY_VARIABLE).is_none();
-        if shares && plain && !self.without_driver && self.timeout.is_none() {
+        if shares_process() && plain && !self.without_driver && self.timeout.is_none() {
             next_body_number();
             return run_shared(body);
         }
@@ -180,6 +179,12 @@ impl Isolated {
     }
 }
 
+/// Whether other tests run in this process afterwards, so that a body must leave nothing behind:
+/// no changed setting, and no background unpinning, which would wait for the next test's gate.
+pub fn shares_process() -> bool {
+    env::var_os(SHARE_VARIABLE).is_some() && env::var_os(BODY_VARIABLE).is_none()
+}
+
 fn next_body_number() -> String {
     thread_local!(static BODIES: Cell<u32> = const { Cell::new(0) });
     BODIES.replace(BODIES.get() + 1).to_string()
@@ -190,6 +195,8 @@ fn run_shared(body: impl FnOnce()) {
     let (_running, ended) = mpsc::channel::<()>();
     thread::spawn(move || {
         if ended.recv_timeout(Duration::from_secs(8)) == Err(RecvTimeoutError::Timeout) {
+            // Not `eprintln`, which the test harness captures.
+            let _ = std::io::stderr().write_all(b"\nthe test was still running after 8 s\n");
             // SAFETY: `_exit` has no preconditions.
             unsafe { libc::_exit(1) };
         }

@@ -60,7 +60,7 @@ pub use cudarc;
 pub use cudarc::driver::sys;
 pub use driver::{check, output};
 pub use gate::Gate;
-pub use isolation::{Isolated, isolated};
+pub use isolation::{Isolated, isolated, shares_process};
 pub use memory::{DeviceBuffer, HostBuffer, is_pinned, read_device};
 pub use process::{eventually, fork};
 pub use stream::{Capture, Event, Graph, Stream};

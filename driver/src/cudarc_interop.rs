@@ -41,8 +41,12 @@ impl<T> Drop for KeepsContext<T> {
         unsafe { ManuallyDrop::drop(&mut self.0) };
         // Its own context is still current, unless this drop has destroyed it.
         if let Some((api, context)) = before.filter(|&(_, context)| context != self.1) {
+            // Destroying a context pops it, which takes the place that the old one had.
+            let popped = current_handle(api).is_ok_and(|now| now != self.1 && now != context);
             // SAFETY: this was the thread's context a moment ago.
-            api::undo(|| unsafe { api.cuCtxSetCurrent(context) });
+            api::undo(|| unsafe {
+                if popped { api.cuCtxPushCurrent_v2(context) } else { api.cuCtxSetCurrent(context) }
+            });
         }
     }
 }

@@ -37,7 +37,7 @@ impl Backing {
     pub fn supported_on(self, card: Card) -> Result<Self> {
         for backing in [self, Self::HugePages, Self::NoStall] {
             let supported = match backing {
-                Self::HugePages => card.can(CAN_REGISTER)?,
+                Self::HugePages => card.can(CAN_REGISTER)? && all_cards_register_in_place()?,
                 Self::NoStall => card.can(CAN_MAP)? && can_map_host_memory(card)?,
                 Self::HostAlloc => true,
             };
@@ -55,6 +55,12 @@ impl Backing {
     }
 }
 
+/// Whether kernels can use registered memory by its host address, as they can the other kinds.
+/// Under WSL, for one, they cannot.
+fn all_cards_register_in_place() -> Result<bool> {
+    Card::all()?.try_fold(true, |all, card| Ok(all && card.can(REGISTERS_IN_PLACE)?))
+}
+
 fn host_location(card: Card) -> Location {
     Location { kind: LOCATION_HOST_NUMA, id: card.numa_node().unwrap_or(0) as i32 }
 }
@@ -69,7 +75,8 @@ fn can_map_host_memory(card: Card) -> Result<bool> {
 }
 
 fn is_refusal(error: &Error) -> bool {
-    error.kind() == ErrorKind::Unsupported || error.driver_code() == Some(INVALID_VALUE)
+    error.kind() == ErrorKind::Unsupported
+        || matches!(error.driver_code(), Some(INVALID_VALUE | INVALID_DEVICE | NOT_PERMITTED))
 }
 
 /// One piece of host memory. Dropping it leaks it: only the owner knows when it is unused.
@@ -143,10 +150,16 @@ impl HostMemory {
         let (mut start, flags) = (std::ptr::null_mut(), PORTABLE | DEVICE_MAPPED);
         // SAFETY: the pointer is to a live local, and what is freed was never handed out.
         unsafe {
-            api.cuMemHostAlloc(&mut start, bytes, flags).check()?;
-            // Large allocations come aligned in practice, but nothing promises it.
-            if !(start as usize).is_multiple_of(HOST_ALIGNMENT) {
-                api::undo(|| api.cuMemFreeHost(start));
+            // Large allocations come aligned in practice, but nothing promises it. Small ones
+            // rarely do, and freeing one again would wait for all running work.
+            if bytes >= HOST_ALIGNMENT {
+                api.cuMemHostAlloc(&mut start, bytes, flags).check()?;
+                if !(start as usize).is_multiple_of(HOST_ALIGNMENT) {
+                    api::undo(|| api.cuMemFreeHost(start));
+                    start = std::ptr::null_mut();
+                }
+            }
+            if start.is_null() {
                 api.cuMemHostAlloc(&mut start, bytes + HOST_ALIGNMENT, flags).check()?;
             }
         }

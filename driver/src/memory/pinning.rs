@@ -43,7 +43,7 @@ impl Pinning {
             unsafe { api()?.cuMemHostRegister_v2(start as *mut c_void, range.len(), flags) };
         let refusal = match status.code {
             ALREADY_REGISTERED => ErrorKind::Overlap,
-            INVALID_VALUE | OPERATING_SYSTEM => ErrorKind::Unsupported,
+            INVALID_VALUE | OPERATING_SYSTEM | NOT_PERMITTED => ErrorKind::Unsupported,
             _ => return status.check().map(|()| Self { start, context }),
         };
         let cause = status.check().expect_err("the code is not 0");
@@ -84,27 +84,46 @@ pub fn direct_range_at(address: usize) -> Result<Option<PinnedRange>> {
 }
 
 fn range_at(address: usize, is_wanted: impl Fn(u32) -> bool) -> Result<Option<PinnedRange>> {
-    let (mut kind, mut start, mut bytes, mut access) = (0u32, 0u64, 0usize, 0u32);
-    let which = [POINTER_MEMORY_TYPE, POINTER_RANGE_START, POINTER_RANGE_SIZE, POINTER_ACCESS];
-    let values: [*mut c_void; 4] = [
-        (&raw mut kind).cast(),
-        (&raw mut start).cast(),
-        (&raw mut bytes).cast(),
-        (&raw mut access).cast(),
-    ];
-    let ask = |first: usize, count: u32| {
-        let (which, values) = (which[first..].as_ptr(), values[first..].as_ptr());
-        // SAFETY: each value points to a local of its attribute's type; any address may be asked about.
-        unsafe { api()?.cuPointerGetAttributes(count, which, values, address as u64) }.check()
-    };
-    ask(0, 3)?;
-    let range = start as usize..start as usize + bytes;
-    if !is_wanted(kind) || !range.contains(&address) {
+    let (mut kind, mut start, mut bytes) = (0u32, 0u64, 0usize);
+    let which = [POINTER_MEMORY_TYPE, POINTER_RANGE_START, POINTER_RANGE_SIZE];
+    let values = [(&raw mut kind).cast(), (&raw mut start).cast(), (&raw mut bytes).cast()];
+    // SAFETY: each value points to a local of its attribute's type; any address may be asked about.
+    unsafe { api()?.cuPointerGetAttributes(3, which.as_ptr(), values.as_ptr(), address as u64) }
+        .check()?;
+    if !is_wanted(kind) {
         return Ok(None);
     }
-    // Only the first three are documented to have an answer for pageable memory.
-    ask(3, 1)?;
-    Ok(Some(PinnedRange { range, read_only: access == ACCESS_READ }))
+    let range_from = |start: u64| start as usize..start as usize + bytes;
+    let mut range = range_from(start);
+    // Where registered memory has another address on the card, the start may be that one.
+    if !range.contains(&address) {
+        range = range_from(attribute(POINTER_ON_HOST, start)?);
+    }
+    if !range.contains(&address) {
+        return Ok(None);
+    }
+    Ok(Some(PinnedRange { range, read_only: is_read_only(address)? }))
+}
+
+/// The driver's documentation does not list this question among those that the call answers. Where
+/// it gets no answer, a copy to read-only memory is left for the driver to refuse.
+fn is_read_only(address: usize) -> Result<bool> {
+    match attribute(POINTER_ACCESS, address as u64) {
+        Ok(access) => Ok(access == u64::from(ACCESS_READ)),
+        Err(error) => match error.driver_code() {
+            Some(INVALID_VALUE | INVALID_CONTEXT | NOT_SUPPORTED) => Ok(false),
+            _ => Err(error),
+        },
+    }
+}
+
+/// One attribute of `address`, or 0 if the driver does not know the address.
+fn attribute(which: u32, address: u64) -> Result<u64> {
+    let mut value = 0u64;
+    let out = (&raw mut value).cast();
+    // SAFETY: none of the attributes that we name is longer, and CUDA's hosts are little-endian.
+    unsafe { api()?.cuPointerGetAttributes(1, &which, &out, address) }.check()?;
+    Ok(value)
 }
 
 /// A byte of pinned memory that vanishes with its context. Asking about an address is safe at any
@@ -133,9 +152,5 @@ impl Witness {
 
 /// The number of the allocation at `address`, which the driver never reuses, or 0.
 fn buffer_id(address: u64) -> Result<u64> {
-    let mut id = 0u64;
-    let value = (&raw mut id).cast();
-    // SAFETY: the value points to a local of the attribute's type.
-    unsafe { api()?.cuPointerGetAttributes(1, &POINTER_BUFFER_ID, &value, address) }.check()?;
-    Ok(id)
+    attribute(POINTER_BUFFER_ID, address)
 }

@@ -127,7 +127,7 @@ fn a_copy_stays_within_the_limit_and_works_when_that_is_used_up() {
 }
 
 mod simulated {
-    use pinlane_testkit::{bind, current_context, eventually, sim};
+    use pinlane_testkit::{Isolated, bind, current_context, eventually, sim};
 
     use super::*;
 
@@ -149,6 +149,34 @@ mod simulated {
                 assert!(opened());
                 assert_filled(&device.read(), 7);
             }
+        });
+    }
+
+    #[test]
+    fn registered_memory_with_another_address_on_the_card_is_not_taken_for_pageable() {
+        Isolated::new().sim("NO_REGISTERED_HOST_POINTER", 1).run(|| {
+            bind(0);
+            let (pool, stream) = (PinnedPool::new(Config::new()), Stream::new());
+            let (device, mut host) =
+                (DeviceBuffer::new(KIB), pool.register(vec![7u8; KIB]).unwrap());
+            let opened = stall_briefly(&stream);
+            upload(&pool, &device, &host, &stream);
+            assert!(opened() && raw::is_pinned(host.as_ptr(), KIB).unwrap());
+            host.fill(0);
+            assert_filled(&device.read(), 7);
+        });
+    }
+
+    #[test]
+    fn pinned_memory_is_copied_where_the_driver_does_not_tell_its_access() {
+        const INVALID_VALUE: u32 = 1;
+        with_pool(|pool| {
+            let (stream, device) = (Stream::new(), DeviceBuffer::new(KIB));
+            let host = pool.alloc_from_slice(&[7u8; KIB]).unwrap();
+            sim::fail("cuPointerGetAttributes").nth(2).code(INVALID_VALUE).once();
+            upload(pool, &device, &host, &stream);
+            assert_eq!(sim::faults_injected(), 1);
+            assert_filled(&device.read(), 7);
         });
     }
 

@@ -208,3 +208,19 @@ fn a_context_that_ends_with_its_attached_stream_is_not_made_current_again() {
         assert_eq!(current_context(), before);
     });
 }
+
+#[test]
+fn the_threads_stack_of_contexts_survives_one_that_ends_with_its_attached_stream() {
+    with_pool(|_| {
+        let bottom = current_context();
+        let stream = CudaContext::new_non_primary(0, 0).unwrap().new_stream().unwrap();
+        let attached = pinlane_pinned_pool::Stream::attach(stream).unwrap();
+        pinlane_testkit::unbind();
+        pinlane_testkit::bind(0);
+        let top = pinlane_testkit::OwnContext::new(0);
+        drop(attached);
+        assert_eq!(current_context(), top.handle());
+        drop(top);
+        assert_eq!(current_context(), bottom);
+    });
+}

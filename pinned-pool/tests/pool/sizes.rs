@@ -189,6 +189,8 @@ mod simulated {
             (&[], Backing::NoStall, "cuMemCreate"),
             (&[], Backing::HostAlloc, "cuMemHostAlloc"),
             (&["NO_REGISTER"], Backing::HugePages, "cuMemCreate"),
+            (&["NO_REGISTERED_HOST_POINTER"], Backing::HugePages, "cuMemCreate"),
+            (&["NO_REGISTERED_HOST_POINTER", "NO_VMM"], Backing::NoStall, "cuMemHostAlloc"),
             (&["NO_HOST_VMM"], Backing::NoStall, "cuMemHostRegister"),
             (&["NO_REGISTER", "NO_VMM"], Backing::HugePages, "cuMemHostAlloc"),
             (&["NO_REGISTER", "NO_HOST_VMM"], Backing::NoStall, "cuMemHostAlloc"),
@@ -206,12 +208,25 @@ mod simulated {
     #[test]
     fn a_backing_that_is_announced_and_then_refused_gives_way_too() {
         for (backing, call) in BACKINGS.into_iter().zip(PINS).take(2) {
-            on_card(|| {
-                sim::fail(call).code(sim::NOT_SUPPORTED).always();
-                let buffer = Buffer::take(&PinnedPool::new(Config::new().backing(backing)), MIB);
-                assert!(raw::is_pinned(buffer.ptr(), MIB).unwrap());
-            });
+            for code in [sim::NOT_SUPPORTED, sim::NOT_PERMITTED] {
+                on_card(|| {
+                    sim::fail(call).code(code).always();
+                    let pool = PinnedPool::new(Config::new().backing(backing));
+                    assert!(raw::is_pinned(Buffer::take(&pool, MIB).ptr(), MIB).unwrap());
+                });
+            }
         }
+    }
+
+    #[test]
+    fn a_small_take_whose_backing_is_refused_frees_nothing_and_so_waits_for_nothing() {
+        on_card(|| {
+            sim::fail("cuMemHostRegister").code(sim::NOT_SUPPORTED).always();
+            let pool = PinnedPool::new(Config::new().limit_bytes(MIB));
+            let buffer = Buffer::filled(&pool, 64 * KIB, 1);
+            assert!(raw::is_pinned(buffer.ptr(), 64 * KIB).unwrap());
+            assert_eq!(sim::calls("cuMemFreeHost"), 0);
+        });
     }
 
     #[test]

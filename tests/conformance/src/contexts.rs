@@ -30,6 +30,8 @@ fn a_card_describes_itself_without_a_context() {
         use sys::CUdevice_attribute::*;
         let cards = card_count() as i32;
         assert_eq!(cu!(cuDeviceGet(&mut 0, cards)), CUDA_ERROR_INVALID_DEVICE);
+        // pinlane passes a card's number where the driver asks for its handle.
+        assert!((0..cards).all(|card| get!(|out| cuDeviceGet(out, card)) == card));
         assert!(get!(|out| cuDeviceTotalMem_v2(out, 0)) >= GIB);
         assert_eq!(device_attribute(CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING), 1);
         assert_eq!(

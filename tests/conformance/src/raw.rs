@@ -107,6 +107,13 @@ pub fn access_flags(address: u64) -> u32 {
     ))
 }
 
+/// Where the CPU finds the pinned memory that has this address on the card.
+pub fn host_address(address: u64) -> u64 {
+    let (mut which, mut found) = (CU_POINTER_ATTRIBUTE_HOST_POINTER, 0);
+    ok!(cuPointerGetAttributes(1, &mut which, &mut (&raw mut found).cast(), address));
+    found
+}
+
 /// A mapping of the program's own, which lasts as long as the test's process.
 #[derive(Clone, Copy)]
 pub struct Pages(usize);

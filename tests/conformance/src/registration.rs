@@ -22,6 +22,16 @@ fn registration_goes_by_bytes_not_pages() {
 }
 
 #[test]
+fn a_registrations_address_on_the_card_leads_back_to_the_hosts() {
+    on_card(|| {
+        let pages = Pages::anonymous();
+        ok!(cuMemHostRegister_v2(pages.at(20), 80, sys::CU_MEMHOSTREGISTER_DEVICEMAP));
+        let on_card = get!(|out| cuMemHostGetDevicePointer_v2(out, pages.at(20), 0));
+        assert_eq!(host_address(on_card), pages.address(20));
+    });
+}
+
+#[test]
 fn empty_ranges_and_the_drivers_own_memory_are_refused() {
     on_card(|| {
         let (pages, host) = (Pages::anonymous(), HostBuffer::filled(MIB, 0));

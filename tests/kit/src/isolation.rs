@@ -68,6 +68,7 @@ impl Isolated {
     /// | `NUMA_NODES` | `0` | By card, as in `0,1` |
     /// | `DRIVER_VERSION` | 13000 | Below 12050 there is no `cuCtxRecordEvent` |
     /// | `NO_VMM`, `NO_HOST_VMM`, `NO_REGISTER`, `NO_READ_ONLY_REGISTER` | 0 | 1 removes it |
+    /// | `NO_REGISTERED_HOST_POINTER` | 0 | 1 gives registered memory another address on the card |
     /// | `STUB` | 0 | 1 acts as the toolkit's stub library |
     /// | `PIN_LIMIT` | none | As in `512MiB` |
     /// | `LATENCY_US` | 50 | How late an idle stream starts on new work |

@@ -27,6 +27,8 @@ pub const ANY: &str = "any";
 
 /// `CUDA_ERROR_OUT_OF_MEMORY`.
 pub const OUT_OF_MEMORY: u32 = 2;
+/// `CUDA_ERROR_NOT_PERMITTED`.
+pub const NOT_PERMITTED: u32 = 800;
 /// `CUDA_ERROR_NOT_SUPPORTED`.
 pub const NOT_SUPPORTED: u32 = 801;
 /// `CUDA_ERROR_UNKNOWN`.

@@ -67,7 +67,7 @@ pub fn attribute(out: Out<c_int>, attribute: u32, ordinal: c_int) -> Result {
         50 => PCI_DOMAIN,                            // PCI_DOMAIN_ID
         75 => 9,                                     // COMPUTE_CAPABILITY_MAJOR
         81 => 228 << 10,                             // MAX_SHARED_MEMORY_PER_MULTIPROCESSOR
-        91 => 1,                                     // CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM
+        91 => CONFIG.registered_host_pointer.into(), // CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM
         97 => 227 << 10,                             // MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
         99 => CONFIG.registration.into(),            // HOST_REGISTER_SUPPORTED
         102 => CONFIG.vmm.into(),                    // VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED

@@ -3,7 +3,8 @@
 use std::ffi::c_int;
 
 use crate::abi::{Address, AnyOut, In, Out};
-use crate::address_space::{Access, Region};
+use crate::address_space::{Access, Origin, Region};
+use crate::config::CONFIG;
 use crate::state::{Driver, driver};
 use crate::status::{Error, Result, require};
 
@@ -19,9 +20,22 @@ const RANGE_SIZE: u32 = 12;
 const MAPPED: u32 = 13;
 const ACCESS_FLAGS: u32 = 16;
 
+/// Set in the cards' address of registered memory, where they cannot use the host's.
+const ELSEWHERE: Address = 1 << 56;
+
+fn on_card(region: &Region, address: Address) -> Address {
+    let differs = region.origin == Origin::Registered && !CONFIG.registered_host_pointer;
+    if differs { address | ELSEWHERE } else { address }
+}
+
+/// The address that memory is listed under, given either of its two.
+pub fn listed(address: Address) -> Address {
+    if CONFIG.registered_host_pointer { address } else { address & !ELSEWHERE }
+}
+
 pub fn attribute(out: AnyOut, attribute: u32, address: Address) -> Result {
     let driver = driver();
-    require(driver.memory.find(address).is_some(), Error::INVALID_VALUE)?;
+    require(driver.memory.find(listed(address)).is_some(), Error::INVALID_VALUE)?;
     answer(&driver, out, attribute, address)
 }
 
@@ -33,6 +47,7 @@ pub fn attributes(count: u32, which: In<u32>, outs: In<AnyOut>, address: Address
 
 fn answer(driver: &Driver, out: AnyOut, attribute: u32, address: Address) -> Result {
     const NO_CARD: c_int = -2;
+    let address = listed(address);
     let Some(region) = driver.memory.find(address) else {
         return match attribute {
             CONTEXT | DEVICE_POINTER | HOST_POINTER | BUFFER_ID => out.cast().set(0usize),
@@ -47,12 +62,12 @@ fn answer(driver: &Driver, out: AnyOut, attribute: u32, address: Address) -> Res
     match attribute {
         CONTEXT => out.cast().set(region.context),
         MEMORY_TYPE => out.cast().set(if region.is_host() { 1u32 } else { 2 }),
-        DEVICE_POINTER => out.cast().set(address),
+        DEVICE_POINTER => out.cast().set(on_card(region, address)),
         HOST_POINTER => out.cast().set(if region.is_host() { address } else { 0 }),
         BUFFER_ID => out.cast().set(region.id),
         IS_MANAGED => out.cast().set(0u32),
         DEVICE_ORDINAL => out.cast().set(region.card as c_int),
-        RANGE_START => out.cast().set(range.start),
+        RANGE_START => out.cast().set(on_card(region, range.start)),
         RANGE_SIZE => out.cast().set(range.len()),
         MAPPED => out.cast().set(1u32),
         ACCESS_FLAGS => out.cast().set(access_flags(driver, region)),
@@ -78,9 +93,9 @@ fn pinned(address: Address) -> Result<Region> {
 }
 
 pub fn device_pointer(out: Out<Address>, address: Address, flags: u32) -> Result {
-    pinned(address)?;
+    let region = pinned(address)?;
     require(flags == 0, Error::INVALID_VALUE)?;
-    out.set(address)
+    out.set(on_card(&region, address))
 }
 
 pub fn host_flags(out: Out<u32>, address: Address) -> Result {

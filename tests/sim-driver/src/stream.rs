@@ -191,5 +191,5 @@ pub fn write_value(handle: Handle, address: Address, value: u32, _flags: u32) ->
 
 fn word(driver: &Driver, address: Address, card: usize, access: Access) -> Result<Span> {
     require(address.is_multiple_of(4), Error::INVALID_VALUE)?;
-    driver.memory.span(address, 4, card, access)?.known()
+    driver.memory.span(crate::pointer::listed(address), 4, card, access)?.known()
 }

@@ -72,6 +72,22 @@ fn a_missing_feature_shows_in_its_attribute_and_its_calls() {
 }
 
 #[test]
+fn registered_memory_may_have_another_address_on_the_card() {
+    with("NO_REGISTERED_HOST_POINTER", 1, || {
+        assert_eq!(
+            device_attribute(CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM),
+            0
+        );
+        let (pages, allocated) = (Pages::anonymous(), HostBuffer::filled(8, 0));
+        ok!(cuMemHostRegister_v2(pages.at(0), 8, sys::CU_MEMHOSTREGISTER_DEVICEMAP));
+        let on_card = |host| get!(|out| cuMemHostGetDevicePointer_v2(out, host, 0));
+        assert_eq!(on_card(allocated.as_ptr().cast()), allocated.as_ptr() as u64);
+        assert_ne!(on_card(pages.at(4)), pages.address(4));
+        assert_eq!(host_address(on_card(pages.at(4))), pages.address(4));
+    });
+}
+
+#[test]
 fn pinned_memory_remembers_its_node_and_whether_it_is_write_combined() {
     with("NUMA_NODES", "0,1", || {
         let near_card_0 = HostBuffer::filled(8, 0);

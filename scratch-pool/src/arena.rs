@@ -25,8 +25,9 @@ pub(crate) struct Arena {
     /// on its stream, so no work at all uses its idle spans.
     pub stream: Option<StreamId>,
     pub state: OwnerLock<State>,
-    /// Held from recording a fence to storing it, so that a block's fence only ever gets later.
-    recording: Mutex<()>,
+    /// The fence that the last recorded one replaced, to be recorded again. Held from recording a
+    /// fence to storing it, so that a block's fence only ever gets later.
+    spare_fence: Mutex<Fence>,
     /// Whether the state has an attachment. Only a hint, which spares raw streams the lock.
     seems_attached: AtomicBool,
     /// Written under the lock, and read without it when the arena drops.
@@ -40,45 +41,53 @@ pub(crate) struct State {
     /// Bytes that other streams took away. Until it has regrown by as much the arena takes nothing
     /// from others, or streams that take turns would pass one block round for ever.
     pub lost_bytes: usize,
-    /// The pool or the context has gone, and blocks leave as soon as they are unused.
-    pub closed: bool,
+    /// The pool or the context has gone, so every free must look for blocks to give back.
+    closed: bool,
+    /// `None` once the arena is closed.
     attachment: Option<Attachment>,
 }
 
 impl State {
-    /// For the legacy stream this asks the driver a question, but one that takes no lock.
-    #[inline]
-    fn is_attached_as(&self, stream: RawStream<'_>) -> bool {
-        !self.closed && self.attachment.as_ref().is_some_and(|known| known.has_handle_of(stream))
+    pub fn close(&mut self) {
+        (self.closed, self.attachment) = (true, None);
     }
 
-    /// Puts the span's block under the stream's open fence, unless it has just been detached.
-    #[inline]
-    fn cover(&mut self, span: SpanId) -> Option<()> {
-        let fence = self.spans.fence_mut(span);
-        if !fence.is_open() {
-            *fence = self.attachment.as_ref()?.late_fence()?;
-        }
-        Some(())
+    /// The spans and the attachment, if `stream` is the attached one. For the legacy stream this asks
+    /// the driver a question, but one that takes no lock.
+    #[inline(always)]
+    fn attached_as(&mut self, stream: RawStream<'_>) -> Option<(&mut Spans, &Attachment)> {
+        let attachment = self.attachment.as_ref()?;
+        attachment.has_handle_of(stream).then_some((&mut self.spans, attachment))
     }
+}
+
+/// Makes a block's `fence` the stream's open one, unless the stream has just been detached.
+#[inline(always)]
+fn cover(fence: &mut Fence, attachment: &Attachment) -> Option<()> {
+    if !fence.is_open() {
+        *fence = attachment.late_fence()?;
+    }
+    Some(())
 }
 
 impl Arena {
     pub fn new(region: Arc<Region>, stream: Option<StreamId>) -> Self {
-        let (recording, seems_attached, hits) = Default::default();
+        let (spare_fence, seems_attached, hits) = Default::default();
         let state = OwnerLock::new(State::default());
-        Self { context: region.context, region, stream, state, recording, seems_attached, hits }
+        Self { context: region.context, region, stream, state, spare_fence, seems_attached, hits }
     }
 
     /// The warm take, if `stream` is this arena's and attached.
-    #[inline]
+    #[inline(always)]
     pub fn take_if_attached(&self, stream: RawStream<'_>, take: Take<'_>) -> Option<u64> {
         if !self.seems_attached.load(Relaxed) || !self.context.is_alive().ok()? {
             return None;
         }
         self.region.count_in().then_some(())?;
-        let address =
-            self.hit(|state| state.is_attached_as(stream).then(|| state.spans.take(take))?);
+        let address = self.hit(
+            #[inline(always)]
+            |state| state.attached_as(stream)?.0.take(take),
+        );
         if address.is_none() {
             self.region.count_out();
         }
@@ -86,23 +95,21 @@ impl Arena {
     }
 
     /// The warm free, if the buffer is this arena's, and `stream` too and attached.
-    #[inline]
+    #[inline(always)]
     pub fn free_if_attached(&self, address: u64, stream: RawStream<'_>) -> Option<()> {
         if !self.seems_attached.load(Relaxed) || stream.is_capturing().ok()? {
             return None;
         }
         self.state.with(|state| {
-            let span = state.spans.live_at(address).filter(|_| state.is_attached_as(stream))?;
-            state.cover(span)?;
-            state.spans.free(span);
-            Some(())
+            let (spans, attachment) = state.attached_as(stream)?;
+            spans.free(address, |fence| cover(fence, attachment))
         })?;
         self.region.count_out();
         Some(())
     }
 
     /// Runs `take` under the lock, and counts it if it finds a span.
-    #[inline]
+    #[inline(always)]
     pub fn hit(&self, take: impl FnOnce(&mut State) -> Option<u64>) -> Option<u64> {
         self.state.with(|state| {
             take(state).inspect(|_| self.hits.store(self.hits.load(Relaxed) + 1, Relaxed))
@@ -124,25 +131,32 @@ impl Arena {
 
     /// Makes a claimed span idle, after a free on the arena's own stream, which has this `id`.
     pub fn free_in_order(&self, span: SpanId, stream: RawStream<'_>, id: StreamId) -> Result<()> {
-        let _recording = self.recording.lock();
+        let mut spare = self.spare_fence.lock();
         let attachment = Attachment::find(stream, id)?;
         if attachment.is_some() || self.seems_attached.load(Relaxed) {
             // Debug mode has to see every call.
             self.seems_attached.store(attachment.is_some() && !self.region.config.debug, Relaxed);
             let covered = self.state.with(|state| {
-                state.attachment = attachment;
-                state.cover(span).map(|()| state.spans.make_idle(span))
+                state.attachment = attachment.clone().filter(|_| !state.closed);
+                cover(state.spans.fence_mut(span), attachment.as_ref()?)?;
+                state.spans.make_idle(span);
+                Some(())
             });
             if covered.is_some() {
                 return Ok(());
             }
         }
-        let mut fence = Fence::recorded_in(stream, self.context)?;
+        spare.record_again(stream, self.context)?;
         self.state.with(|state| {
-            std::mem::swap(state.spans.fence_mut(span), &mut fence);
+            std::mem::swap(state.spans.fence_mut(span), &mut *spare);
             state.spans.make_idle(span);
         });
         Ok(())
+    }
+
+    /// Lets go of the event that the arena keeps for its next free.
+    pub fn drop_spare_fence(&self) {
+        *self.spare_fence.lock() = Fence::passed();
     }
 
     /// Takes back the spans that other streams have finished with. Says whether there were any.

@@ -4,8 +4,9 @@ use pinlane_driver::Fence;
 use pinlane_driver::internal::DeviceMemory;
 
 /// While there is room a block serves one tier, so that a small buffer does not tie a huge block down.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Tier {
+    #[default]
     Small,
     Medium,
     Large,

@@ -1,13 +1,12 @@
 //! Taking a buffer back, behind the fence that its stream calls for.
 
-use std::sync::Arc;
-
 use pinlane_driver::internal::{Context, StreamId, process};
 use pinlane_driver::{AsStream, Error, ErrorKind, Fence, RawStream, Result};
 
 use crate::arena::Arena;
+use crate::directory;
 use crate::spans::SpanId;
-use crate::{directory, thread_cache};
+use crate::thread_cache::{self, Guess};
 
 /// Frees a buffer from [`OnStream::alloc_raw`](crate::OnStream::alloc_raw), of any pool, in the order
 /// of `stream`. Address 0 does nothing.
@@ -29,29 +28,40 @@ pub(crate) fn free(address: u64, stream: RawStream<'_>) -> Result<()> {
         return Ok(());
     }
     process::refuse_if_forked()?;
-    match thread_cache::with_owner_of(address, |arena| arena.free_if_attached(address, stream)) {
+    match thread_cache::with_latest_on(stream, |arena| arena.free_if_attached(address, stream)) {
         Some(()) => Ok(()),
-        None => free_with_fence(address, Some(stream)),
+        None => free_by_address(address, stream),
     }
 }
 
-/// The general free. It needs no stream for a buffer whose context has gone.
-pub(crate) fn free_with_fence(address: u64, stream: Option<RawStream<'_>>) -> Result<()> {
-    let (arena, span) = claim(address)?;
-    let fenced = fence(&arena, span, stream);
-    let closed = arena.state.with(|state| {
-        if fenced.is_err() {
-            state.spans.set_aside(span);
-        }
-        state.closed
-    });
-    let waits_for = fenced.map_err(|cause| {
+#[inline(never)]
+fn free_by_address(address: u64, stream: RawStream<'_>) -> Result<()> {
+    let guess = thread_cache::owner_of(address);
+    match guess.as_ref().and_then(|arena| arena.free_if_attached(address, stream)) {
+        Some(()) => Ok(()),
+        None => free_with_fence(guess, address, Some(stream)),
+    }
+}
+
+/// Frees a buffer whose context has gone, and its stream with it.
+pub(crate) fn free_without_stream(address: u64) -> Result<()> {
+    free_with_fence(None, address, None)
+}
+
+fn free_with_fence(
+    guess: Option<Guess>,
+    address: u64,
+    stream: Option<RawStream<'_>>,
+) -> Result<()> {
+    let (arena, span) = claim(guess, address)?;
+    let waits_for = fence(&arena, span, stream).map_err(|cause| {
+        arena.state.with(|state| state.spans.set_aside(span));
         cause.reworded(format_args!(
             "the scratch buffer at {address:#x} has been set aside, since nobody can tell when its \
              work ends: {cause}"
         ))
     })?;
-    if closed || arena.context.is_known_gone() {
+    if arena.region.is_closed() || arena.context.is_known_gone() {
         arena.drain_after(waits_for);
     }
     Ok(())
@@ -60,22 +70,27 @@ pub(crate) fn free_with_fence(address: u64, stream: Option<RawStream<'_>>) -> Re
 /// Ends a buffer whose work cannot be fenced.
 #[cfg(feature = "cudarc")]
 pub(crate) fn set_aside(address: u64) {
-    if let Ok((arena, span)) = claim(address) {
+    if let Ok((arena, span)) = claim(None, address) {
         arena.state.with(|state| state.spans.set_aside(span));
     }
 }
 
-fn claim(address: u64) -> Result<(Arc<Arena>, SpanId)> {
-    let claim_in = |arena: &Arc<Arena>| arena.claim(address).map(|span| (arena.clone(), span));
-    if let Some(claimed) = thread_cache::with_owner_of(address, claim_in) {
-        return Ok(claimed);
+#[inline(always)]
+fn claim(guess: Option<Guess>, address: u64) -> Result<(Guess, SpanId)> {
+    let claimed = guess.and_then(|arena| arena.claim(address).map(|span| (arena, span)));
+    claimed.map_or_else(|| claim_by_directory(address), Ok)
+}
+
+#[cold]
+fn claim_by_directory(address: u64) -> Result<(Guess, SpanId)> {
+    let owner = directory::owner_of(address).map(Guess::new);
+    if let Some(arena) = &owner
+        && let Some(span) = arena.claim(address)
+    {
+        thread_cache::note_owner_of(address, arena);
+        return Ok((arena.clone(), span));
     }
-    let owner = directory::owner_of(address);
-    if let Some((arena, span)) = owner.as_ref().and_then(claim_in) {
-        thread_cache::note_owner_of(address, &arena);
-        return Ok((arena, span));
-    }
-    let diagnose = |arena: Arc<Arena>| arena.state.with(|state| state.spans.diagnose(address));
+    let diagnose = |arena: Guess| arena.state.with(|state| state.spans.diagnose(address));
     let kind = owner.map_or(ErrorKind::ForeignPointer, diagnose);
     let why = match kind {
         ErrorKind::DoubleFree => "this scratch buffer has been freed already",

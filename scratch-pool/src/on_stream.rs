@@ -86,7 +86,7 @@ impl<'a, S: AsStream + Clone> OnStream<'a, S> {
     }
 
     /// Takes `bytes` as a bare address, for [`free_raw`](crate::free_raw). No bytes give address 0.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn alloc_raw(&self, bytes: usize, zeroed: bool) -> Result<u64> {
         Ok(self.take(bytes, zeroed)?.map_or(0, |(address, _)| address))
@@ -114,7 +114,7 @@ impl<'a, S: AsStream + Clone> OnStream<'a, S> {
         Ok(buffers.map(|buffer| buffer.expect("the loop filled every place")))
     }
 
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     fn take(&self, bytes: usize, zeroed: bool) -> Result<Option<(u64, &'static Context)>> {
         if bytes == 0 {

@@ -6,15 +6,15 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use once_cell::sync::OnceCell;
 use pinlane_driver::internal::sync::Mutex;
-use pinlane_driver::internal::{Context, destroy_spare_events, process};
+use pinlane_driver::internal::{Context, StreamId, destroy_spare_events, process};
 use pinlane_driver::{AsStream, Error, ErrorKind, RawStream, Result};
 
-use crate::arena::Arena;
 use crate::holder::Tally;
 use crate::region::Region;
 use crate::spans::Take;
 use crate::supply::Supply;
-use crate::{Config, Holder, OnStream, Stats, thread_cache};
+use crate::thread_cache::{self, Guess};
+use crate::{Config, Holder, OnStream, Stats};
 
 static GLOBAL: OnceCell<ScratchPool> = OnceCell::new();
 
@@ -100,7 +100,7 @@ impl ScratchPool {
     }
 
     /// A buffer's address and context.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take(
         &self,
         stream: RawStream<'_>,
@@ -113,8 +113,12 @@ impl ScratchPool {
         warm.map_or_else(|| self.take_by_id(stream, take), Ok)
     }
 
+    #[inline(never)]
     fn take_by_id(&self, stream: RawStream<'_>, take: Take<'_>) -> Result<(u64, &'static Context)> {
-        let arena = self.arena_of(stream)?;
+        let id = stream.id()?;
+        let if_same = |arena: &Guess| (arena.stream == id).then(|| arena.clone());
+        let known = thread_cache::with_arena_of(self.number, stream, if_same);
+        let arena = known.map_or_else(|| self.arena_of(stream, id), Ok)?;
         let region = &arena.region;
         if !region.count_in() {
             return Err(region.too_many_buffers());
@@ -124,16 +128,13 @@ impl ScratchPool {
         Ok((found.inspect_err(|_| region.count_out())?, region.context))
     }
 
-    fn arena_of(&self, stream: RawStream<'_>) -> Result<Arc<Arena>> {
-        let Some(id) = stream.id()? else {
-            return Ok(self.region_of(stream.context()?).arena_of(None));
-        };
-        let if_same = |arena: &Arc<Arena>| (arena.stream == Some(id)).then(|| arena.clone());
-        if let Some(arena) = thread_cache::with_arena_of(self.number, stream, if_same) {
-            return Ok(arena);
+    #[cold]
+    fn arena_of(&self, stream: RawStream<'_>, id: Option<StreamId>) -> Result<Guess> {
+        let arena = Guess::new(self.region_of(stream.context()?).arena_of(id));
+        // Only an id can confirm a guess, and a capturing stream has none.
+        if id.is_some() {
+            thread_cache::note_arena_of(self.number, stream, &arena);
         }
-        let arena = self.region_of(stream.context()?).arena_of(Some(id));
-        thread_cache::note_arena_of(self.number, stream, &arena);
         Ok(arena)
     }
 

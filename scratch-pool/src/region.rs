@@ -125,14 +125,14 @@ impl Region {
         self.closed.store(true, Relaxed);
         for arena in self.arenas() {
             let fences = arena.state.with(|state| {
-                state.closed = true;
+                state.close();
                 state.waiting.fences()
             });
             arena.drain_after(fences);
         }
     }
 
-    /// Only a hint: an arena's own flag decides.
+    /// Whoever takes an arena's lock after [`Region::close`] has had it sees this true.
     pub fn is_closed(&self) -> bool {
         self.closed.load(Relaxed)
     }

@@ -66,6 +66,7 @@ impl Region {
         let turn = self.turn_at_the_limit();
         let mut blocks = Vec::new();
         for arena in self.arenas() {
+            arena.drop_spare_fence();
             blocks.extend(arena.state.with(|state| {
                 state.lost_bytes = 0;
                 state.spans.remove_unused(|block| count_off(excess, block))
@@ -99,6 +100,7 @@ impl Arena {
     }
 
     fn drain(&self) {
+        self.drop_spare_fence();
         self.collect_waiting();
         let unused = self.state.with(|state| state.spans.remove_unused(|_| true));
         // There is nobody left to tell.

@@ -337,7 +337,7 @@ fn is_lack_of_room(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::Limit | ErrorKind::OutOfMemory)
 }
 
-fn unused_fences(state: &State, wanted: impl Fn(&Block) -> bool) -> Vec<Fence> {
+fn unused_fences(state: &mut State, wanted: impl Fn(&Block) -> bool) -> Vec<Fence> {
     let unused = state.spans.unused_blocks().filter(|(_, block)| wanted(block));
     unused.map(|(_, block)| block.fence.clone()).collect()
 }

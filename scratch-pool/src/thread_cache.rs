@@ -3,6 +3,8 @@
 
 use std::cell::RefCell;
 use std::hash::Hash;
+use std::ops::Deref;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use pinlane_driver::RawStream;
@@ -16,11 +18,36 @@ const PAGE_SHIFT: u32 = 21;
 const MOST_STREAMS: usize = 1 << 12;
 const MOST_PAGES: usize = 1 << 17;
 
+/// One thread's hold on an arena. Cloning it writes nothing that other threads see.
+#[derive(Clone)]
+pub(crate) struct Guess(Rc<Hold>);
+
+struct Hold(Arc<Arena>);
+
+impl Guess {
+    pub fn new(arena: Arc<Arena>) -> Self {
+        Self(Rc::new(Hold(arena)))
+    }
+}
+
+impl Deref for Guess {
+    type Target = Arc<Arena>;
+
+    #[inline]
+    fn deref(&self) -> &Arc<Arena> {
+        &self.0.0
+    }
+}
+
+/// A pool's number and a stream's handle.
+type Key = (u64, usize);
+
 #[derive(Default)]
 struct Guesses {
-    /// By the pool's number and the stream's handle.
-    streams: FxHashMap<(u64, usize), Arc<Arena>>,
-    pages: FxHashMap<u64, Arc<Arena>>,
+    /// The entry of `streams` that was used last. Most threads keep to one.
+    latest: Option<(Key, Guess)>,
+    streams: FxHashMap<Key, Guess>,
+    pages: FxHashMap<u64, Guess>,
 }
 
 thread_local! {
@@ -28,46 +55,76 @@ thread_local! {
 }
 
 /// Does nothing on a thread that is ending.
-#[inline]
+#[inline(always)]
 fn with<R>(visit: impl FnOnce(&mut Guesses) -> Option<R>) -> Option<R> {
     GUESSES.try_with(|guesses| visit(&mut guesses.borrow_mut())).ok()?
 }
 
-#[inline]
+/// Visits the arena of `stream` in this pool.
+#[inline(always)]
 pub(crate) fn with_arena_of<R>(
     pool: u64,
     stream: RawStream<'_>,
-    visit: impl FnOnce(&Arc<Arena>) -> Option<R>,
+    visit: impl FnOnce(&Guess) -> Option<R>,
 ) -> Option<R> {
-    with(|guesses| visit(guesses.streams.get(&(pool, stream.handle().addr()))?))
-}
-
-#[inline]
-pub(crate) fn with_owner_of<R>(
-    address: u64,
-    visit: impl FnOnce(&Arc<Arena>) -> Option<R>,
-) -> Option<R> {
+    let key = (pool, stream.handle().addr());
     with(|guesses| {
-        let owner = guesses.pages.get(&(address >> PAGE_SHIFT))?;
-        // Its addresses may have been given out again.
-        (!owner.context.is_known_gone()).then(|| visit(owner))?
+        visit(match &guesses.latest {
+            Some((latest, arena)) if *latest == key => arena,
+            _ => guesses.switch_to(key)?,
+        })
     })
 }
 
-pub(crate) fn note_arena_of(pool: u64, stream: RawStream<'_>, arena: &Arc<Arena>) {
-    with(|guesses| note(&mut guesses.streams, MOST_STREAMS, (pool, stream.handle().addr()), arena));
+/// Visits the arena that the thread last took a buffer from, if that was on `stream`.
+#[inline(always)]
+pub(crate) fn with_latest_on<R>(
+    stream: RawStream<'_>,
+    visit: impl FnOnce(&Arena) -> Option<R>,
+) -> Option<R> {
+    with(|guesses| {
+        let ((_, handle), arena) = guesses.latest.as_ref()?;
+        (*handle == stream.handle().addr() && is_current(arena)).then(|| visit(arena))?
+    })
 }
 
-pub(crate) fn note_owner_of(address: u64, arena: &Arc<Arena>) {
+/// The arena whose block holds `address`.
+#[inline]
+pub(crate) fn owner_of(address: u64) -> Option<Guess> {
+    with(|guesses| guesses.pages.get(&(address >> PAGE_SHIFT)).filter(|it| is_current(it)).cloned())
+}
+
+/// The addresses of a context that has gone may have been given out again.
+#[inline]
+fn is_current(arena: &Arena) -> bool {
+    !arena.context.is_known_gone()
+}
+
+pub(crate) fn note_arena_of(pool: u64, stream: RawStream<'_>, arena: &Guess) {
+    let key = (pool, stream.handle().addr());
+    with(|guesses| {
+        guesses.latest = Some((key, arena.clone()));
+        note(&mut guesses.streams, MOST_STREAMS, key, arena)
+    });
+}
+
+pub(crate) fn note_owner_of(address: u64, arena: &Guess) {
     with(|guesses| note(&mut guesses.pages, MOST_PAGES, address >> PAGE_SHIFT, arena));
 }
 
+impl Guesses {
+    #[inline(never)]
+    fn switch_to(&mut self, key: Key) -> Option<&Guess> {
+        Some(&self.latest.insert((key, self.streams.get(&key)?.clone())).1)
+    }
+}
+
 fn note<K: Hash + Eq>(
-    map: &mut FxHashMap<K, Arc<Arena>>,
+    map: &mut FxHashMap<K, Guess>,
     most: usize,
     key: K,
-    arena: &Arc<Arena>,
-) -> Option<Arc<Arena>> {
+    arena: &Guess,
+) -> Option<Guess> {
     // Stale guesses keep empty arenas alive, so those of pools that have gone are not left to pile up.
     if map.len() == map.capacity() && !map.contains_key(&key) {
         map.retain(|_, arena| !arena.region.is_closed());

@@ -1,105 +1,156 @@
 //! Merged spans sorted by size into narrow bins, so that a close fit is found in constant time.
 
-use super::SpanId;
-use crate::ALIGNMENT;
-use crate::block::Tier;
+use std::iter::successors;
 
-/// Each doubling of size has 32 bins.
-const FINENESS: u32 = 5;
+use super::table::{SpanId, Table};
+use crate::ALIGNMENT;
+
+/// Each doubling of size has a row of this many bins.
+const ROW: usize = u32::BITS as usize;
 /// The request's own bin also holds spans that are too small, so at first only a few are tried.
 const FIRST_TRIES: usize = 8;
 
+/// One tier's bins. Each is a list, linked both ways through its spans.
 #[derive(Default)]
-pub(crate) struct Bins {
-    tiers: [TierBins; Tier::ALL.len()],
-    /// Where each listed span is, by its id.
-    places: Vec<Place>,
+pub(super) struct Bins {
+    rows: Vec<Row>,
+    /// A bit for each row that is not empty.
+    occupied: u64,
 }
 
 #[derive(Default)]
-struct TierBins {
-    bins: Vec<Vec<(SpanId, usize)>>,
+struct Row {
     /// A bit for each bin that is not empty.
-    occupied: Vec<u64>,
+    occupied: u32,
+    heads: [Option<SpanId>; ROW],
 }
 
-#[derive(Clone, Copy, Default)]
-struct Place {
-    tier: u8,
-    bin: u16,
-    index: usize,
-}
-
+#[inline]
 fn bin_of(bytes: usize) -> usize {
     let units = bytes / ALIGNMENT;
-    let shift = units.ilog2().saturating_sub(FINENESS);
-    ((shift as usize) << FINENESS) + (units >> shift)
+    let shift = (units | ROW).ilog2() - ROW.ilog2();
+    shift as usize * ROW + (units >> shift)
 }
 
 impl Bins {
-    pub fn insert(&mut self, id: SpanId, tier: Tier, bytes: usize) {
-        let (TierBins { bins, occupied }, bin) = (&mut self.tiers[tier as usize], bin_of(bytes));
-        if bins.len() <= bin {
-            bins.resize_with(bin + 1, Vec::new);
-            occupied.resize(bin / 64 + 1, 0);
+    #[inline(always)]
+    pub fn insert(&mut self, table: &mut Table, id: SpanId) {
+        let span = &mut table[id];
+        let bin = bin_of(span.bytes);
+        if self.rows.len() <= bin / ROW {
+            self.make_room_for(bin);
         }
-        if self.places.len() <= id {
-            self.places.resize_with(id + 1, Place::default);
+        let row = &mut self.rows[bin / ROW];
+        (span.previous, span.next) = (None, row.heads[bin % ROW].replace(id));
+        span.bin = bin as u16;
+        row.occupied |= 1 << (bin % ROW);
+        self.occupied |= 1 << (bin / ROW);
+        if let Some(next) = span.next {
+            table[next].previous = Some(id);
         }
-        self.places[id] = Place { tier: tier as u8, bin: bin as u16, index: bins[bin].len() };
-        bins[bin].push((id, bytes));
-        occupied[bin / 64] |= 1 << (bin % 64);
     }
 
-    pub fn remove(&mut self, id: SpanId) {
-        let Place { tier, bin, index } = self.places[id];
-        let (TierBins { bins, occupied }, bin) = (&mut self.tiers[tier as usize], bin as usize);
-        bins[bin].swap_remove(index);
-        if let Some(&(moved, _)) = bins[bin].get(index) {
-            self.places[moved].index = index;
+    #[inline(always)]
+    pub fn remove(&mut self, table: &mut Table, id: SpanId) {
+        let span = &table[id];
+        let (previous, next, bin) = (span.previous, span.next, usize::from(span.bin));
+        if let Some(next) = next {
+            table[next].previous = previous;
         }
-        occupied[bin / 64] &= !(u64::from(bins[bin].is_empty()) << (bin % 64));
+        if let Some(previous) = previous {
+            table[previous].next = next;
+            return;
+        }
+        let row = &mut self.rows[bin / ROW];
+        row.heads[bin % ROW] = next;
+        row.occupied &= !(u32::from(next.is_none()) << (bin % ROW));
+        self.occupied &= !(u64::from(row.occupied == 0) << (bin / ROW));
     }
 
-    /// Every span of `tier` with room for `bytes`, close fits first.
-    pub fn fitting(&self, tier: Tier, bytes: usize) -> impl Iterator<Item = SpanId> {
-        let (tier, bin) = (&self.tiers[tier as usize], bin_of(bytes));
-        let own = tier.bins.get(bin).map_or(&[][..], Vec::as_slice);
-        let (first, rest) = own.split_at(own.len().min(FIRST_TRIES));
-        let larger = std::iter::successors(Some(bin), |&bin| tier.next_occupied(bin)).skip(1);
-        let all = first.iter().chain(larger.flat_map(|bin| &tier.bins[bin])).chain(rest);
-        all.filter(move |span| span.1 >= bytes).map(|span| span.0)
+    /// A span with room for `bytes` and little more, if any has room.
+    #[inline]
+    pub fn close_fit(&self, table: &Table, bytes: usize) -> Option<SpanId> {
+        let bin = bin_of(bytes);
+        let has_room = |&id: &SpanId| table[id].bytes >= bytes;
+        let mut own = self.spans_in(table, bin);
+        let early = own.by_ref().take(FIRST_TRIES).find(has_room);
+        early.or_else(|| self.head(self.next_occupied(bin)?)).or_else(|| own.find(has_room))
     }
-}
 
-impl TierBins {
+    /// Every span with room for `bytes`, close fits first.
+    pub fn fitting(&self, table: &Table, bytes: usize) -> impl Iterator<Item = SpanId> {
+        let bins = successors(Some(bin_of(bytes)), |&bin| self.next_occupied(bin));
+        bins.flat_map(|bin| self.spans_in(table, bin)).filter(move |&id| table[id].bytes >= bytes)
+    }
+
+    #[inline]
+    fn spans_in(&self, table: &Table, bin: usize) -> impl Iterator<Item = SpanId> {
+        successors(self.head(bin), |&id| table[id].next)
+    }
+
+    #[inline]
+    fn head(&self, bin: usize) -> Option<SpanId> {
+        self.rows.get(bin / ROW)?.heads[bin % ROW]
+    }
+
+    #[inline]
     fn next_occupied(&self, after: usize) -> Option<usize> {
-        let (mut word, bit) = ((after + 1) / 64, (after + 1) % 64);
-        let mut bits = self.occupied.get(word)? & (u64::MAX << bit);
-        while bits == 0 {
-            word += 1;
-            bits = *self.occupied.get(word)?;
+        let mut row = after / ROW;
+        let mut bins = self.rows.get(row)?.occupied & (!1 << (after % ROW));
+        if bins == 0 {
+            row = (self.occupied & (!1 << row)).trailing_zeros() as usize;
+            bins = self.rows.get(row)?.occupied;
         }
-        Some(word * 64 + bits.trailing_zeros() as usize)
+        Some(row * ROW + bins.trailing_zeros() as usize)
+    }
+
+    #[cold]
+    fn make_room_for(&mut self, bin: usize) {
+        self.rows.resize_with(bin / ROW + 1, Row::default);
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::Span;
     use super::*;
+
+    fn list(bins: &mut Bins, table: &mut Table, bytes: usize) -> SpanId {
+        let id = table.insert(Span { bytes, ..Span::default() });
+        bins.insert(table, id);
+        id
+    }
 
     #[test]
     fn exactly_the_listed_spans_with_room_are_found() {
-        let size = |id: usize| (1 + id * id * id / 500) * ALIGNMENT;
-        let mut bins = Bins::default();
-        (0..2000).for_each(|id| bins.insert(id, Tier::Large, size(id)));
-        (0..2000).step_by(3).for_each(|id| bins.remove(id));
-        for bytes in (0..2010).step_by(7).map(size) {
-            let mut found: Vec<_> = bins.fitting(Tier::Large, bytes).collect();
+        let size = |nth: usize| (1 + nth * nth * nth / 500) * ALIGNMENT;
+        let (mut bins, mut table) = (Bins::default(), Table::default());
+        let all = (0..2000).map(|nth| list(&mut bins, &mut table, size(nth)));
+        let (gone, listed): (Vec<_>, Vec<_>) =
+            all.partition(|id| id.index() % 3 == 0 || (300..900).contains(&id.index()));
+        gone.into_iter().for_each(|id| bins.remove(&mut table, id));
+        for bytes in (0..2010).step_by(7).map(size).chain([isize::MAX as usize + 1]) {
+            let mut found: Vec<_> = bins.fitting(&table, bytes).collect();
             found.sort();
-            let roomy = (0..2000).filter(|&id| id % 3 != 0 && size(id) >= bytes);
+            let roomy = listed.iter().copied().filter(|&id| table[id].bytes >= bytes);
             assert_eq!(found, roomy.collect::<Vec<_>>());
+
+            let close = bins.close_fit(&table, bytes);
+            assert_eq!(close.is_some(), !found.is_empty());
+            if let Some(close) = close {
+                let least = table[found[0]].bytes;
+                assert!((bytes..=least + least / 15).contains(&table[close].bytes));
+            }
         }
-        assert_eq!(bins.fitting(Tier::Small, ALIGNMENT).count(), 0);
+    }
+
+    #[test]
+    fn the_only_span_with_room_is_found_behind_many_that_are_a_little_too_small() {
+        let (mut bins, mut table) = (Bins::default(), Table::default());
+        let roomy = list(&mut bins, &mut table, 4097 * ALIGNMENT);
+        for _ in 0..2 * FIRST_TRIES {
+            list(&mut bins, &mut table, 4096 * ALIGNMENT);
+        }
+        assert_eq!(bins.close_fit(&table, 4097 * ALIGNMENT), Some(roomy));
     }
 }

@@ -10,23 +10,26 @@ use crate::holder::{Tag, Tally};
 impl Spans {
     /// Adds a block and hands out its start, in one step so that no other thread gets in between.
     pub fn add_block(&mut self, block: Block, take: Take<'_>) -> u64 {
-        let first = self.spans.insert(Span {
+        let first = self.table.insert(Span {
             address: block.memory.address(),
             bytes: block.memory.bytes(),
-            block: self.blocks.vacant_key(),
+            block: self.blocks.vacant_key().try_into().expect("no card has room for 2^32 blocks"),
+            tier: block.tier,
             state: State::Merged,
-            below: None,
-            above: None,
-            tag: Tag::Unnamed,
+            ..Span::default()
         });
-        self.blocks.insert(Placed { block, first, busy: 0 });
-        self.list_as_merged(first);
-        self.cut(first, take)
+        self.blocks.insert(Placed { block, first });
+        self.list(first);
+        self.cut(first, take.bytes);
+        self.hand_out(first, take.tag)
     }
 
-    /// The blocks whose spans are all idle.
-    pub fn unused_blocks(&self) -> impl Iterator<Item = (BlockId, &Block)> {
-        let unused = self.blocks.iter().filter(|(_, placed)| placed.busy == 0);
+    /// The blocks whose spans are all idle, which merging makes one span each.
+    pub fn unused_blocks(&mut self) -> impl Iterator<Item = (BlockId, &Block)> {
+        self.merge_stacked();
+        let is_whole = |span: &Span| span.state == State::Merged && span.above.is_none();
+        let table = &self.table;
+        let unused = self.blocks.iter().filter(move |(_, placed)| is_whole(&table[placed.first]));
         unused.map(|(id, placed)| (id, &placed.block))
     }
 
@@ -39,21 +42,20 @@ impl Spans {
         picked.into_iter().map(|id| self.remove_block(id)).collect()
     }
 
-    /// Removes an unused block.
+    /// Removes one of the [`Spans::unused_blocks`].
     pub fn remove_block(&mut self, id: BlockId) -> Block {
-        self.merge_cached();
         let first = self.blocks[id].first;
-        self.merged.remove(first);
-        self.spans.remove(first);
+        self.unlist(first);
+        self.table.remove(first);
         self.blocks.remove(id).block
     }
 
     /// The fences of the blocks that have room for `bytes`.
     pub fn fences_with_room(&mut self, bytes: usize) -> Vec<Fence> {
-        self.merge_cached();
+        self.merge_stacked();
         let mut roomy: Vec<_> = self.fitting_in_any_tier(bytes).collect();
-        roomy.sort_by_key(|&id| self.spans[id].block);
-        roomy.dedup_by_key(|id| self.spans[*id].block);
+        roomy.sort_by_key(|&id| self.table[id].block);
+        roomy.dedup_by_key(|id| self.table[*id].block);
         roomy.into_iter().map(|id| self.fence_of(id).clone()).collect()
     }
 
@@ -73,8 +75,13 @@ impl Spans {
     }
 
     pub fn tally(&self, tally: &mut Tally) {
-        for (_, span) in self.spans.iter().filter(|(_, span)| span.state == State::Live) {
-            tally.add(&span.tag, span.bytes);
+        for (id, span) in self.table.iter() {
+            if let State::Live { is_tagged } = span.state {
+                tally.add(
+                    if is_tagged { &self.tags[id.index()] } else { &Tag::Unnamed },
+                    span.bytes,
+                );
+            }
         }
     }
 }

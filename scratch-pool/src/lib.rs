@@ -29,7 +29,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `spans` | cuts and merges spans, behind a cache of exact sizes |
+//! | `spans` | cuts and merges spans, behind stacks of exact sizes |
 //! | `arena`, `waiting` | one stream's blocks; its spans that were freed on other streams |
 //! | `region`, `release` | a context's arenas and limits; giving blocks back to the card |
 //! | `supply` | where memory comes from when an arena has none |

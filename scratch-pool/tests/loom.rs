@@ -190,6 +190,20 @@ mod simulated {
     }
 
     #[test]
+    fn a_block_goes_back_whether_its_pool_or_its_buffer_ends_first() {
+        model(Config::new(), |world| {
+            let pool = ScratchPool::default();
+            let take = || pool.on(world.stream(0)).alloc_raw(BLOCK, false).unwrap();
+            assert!(world.free(take(), 0));
+            let address = take();
+            let dropped = world.spawn(move |_| drop(pool));
+            assert!(world.free(address, 0));
+            dropped();
+            assert_eq!(sim::device_bytes(0), 0);
+        });
+    }
+
+    #[test]
     fn of_two_racing_frees_one_is_refused() {
         model(Config::new(), |world| {
             world.warm();

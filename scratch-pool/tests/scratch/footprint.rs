@@ -41,6 +41,20 @@ fn a_solvers_steady_state_makes_no_driver_allocation() {
 }
 
 #[test]
+fn buffers_of_many_sizes_merge_back_into_their_block() {
+    attached_and_raw(|attached| {
+        let (pool, stream) = (ScratchPool::default(), TestStream::new(attached));
+        let buffers: Vec<_> = (0..300).map(|nth| stream.take(&pool, 1 + nth % 100 * 100)).collect();
+        (0..300).for_each(|nth| stream.free(buffers[nth * 7 % 300]));
+        assert_eq!(
+            [(); 2].map(|()| stream.take(&pool, MIB)),
+            [0, MIB as u64].map(|at| buffers[0] + at)
+        );
+        assert_eq!(pool.stats().unwrap().misses, 1);
+    });
+}
+
+#[test]
 fn streams_that_take_turns_stop_passing_a_block_round() {
     attached_and_raw(|attached| {
         let (pool, streams) = (ScratchPool::default(), [attached; 4].map(TestStream::new));

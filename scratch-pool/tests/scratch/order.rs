@@ -164,6 +164,20 @@ mod simulated {
     }
 
     #[test]
+    fn a_raw_streams_frees_record_two_events_in_turn_and_a_trim_destroys_them() {
+        isolated(|| {
+            bind(0);
+            let (pool, stream) = (ScratchPool::default(), TestStream::new(false));
+            let rounds = || (0..100).for_each(|_| stream.free(stream.take(&pool, 4 * KIB)));
+            rounds();
+            assert_eq!(sim::calls_during(sim::ANY, rounds), 600);
+            assert_eq!((sim::calls("cuEventRecord"), sim::calls("cuEventCreate")), (200, 2));
+            pool.trim(0).unwrap();
+            assert_eq!(sim::live_events(), 0);
+        });
+    }
+
+    #[test]
     fn a_stream_may_be_attached_and_detached_between_uses() {
         isolated(|| {
             bind(0);

@@ -55,6 +55,34 @@ fn foreign_addresses_and_second_frees_are_refused() {
 }
 
 #[test]
+fn buffers_go_back_to_their_own_pools_whichever_was_used_last() {
+    attached_and_raw(|attached| {
+        let pools = [(); 2].map(|()| ScratchPool::default());
+        let streams = [attached; 2].map(TestStream::new);
+        let takes = [(0, 0), (1, 0), (0, 1), (1, 1)];
+        let take_all = || takes.map(|(pool, stream)| streams[stream].take(&pools[pool], KIB));
+        let first = take_all();
+        for order in [[0, 1, 2, 3], [2, 3, 1, 0], [3, 2, 0, 1]] {
+            order.into_iter().for_each(|nth| streams[takes[nth].1].free(first[nth]));
+            assert!(pools.iter().all(|pool| pool.stats().unwrap().idle_bytes == 4 * MIB));
+            assert_eq!(take_all(), first);
+        }
+    });
+}
+
+#[test]
+fn a_buffer_does_not_inherit_the_label_of_the_last_one_in_its_place() {
+    attached_and_raw(|attached| {
+        let (pool, stream) = (ScratchPool::default(), TestStream::new(attached));
+        for label in [Some("first"), None, Some("second")] {
+            let labelled = pool.on(&stream).foreign_label(label.map(str::as_bytes), 0);
+            let _buffer = labelled.alloc::<u8>(KIB).unwrap();
+            assert_eq!(pool.holders().unwrap()[0].name, label.unwrap_or("(no label)"));
+        }
+    });
+}
+
+#[test]
 fn debug_mode_fills_with_nans_and_synchronises() {
     attached_and_raw(|attached| {
         let (pool, stream) =

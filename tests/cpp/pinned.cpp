@@ -73,6 +73,13 @@ TEST(each_free_holds_a_buffer_until_its_upload_has_run) {
     }
 }
 
+TEST(a_time_out_of_any_duration_keeps_its_meaning) {
+    using pinlane::at_limit;
+    CHECK_EQ(at_limit::wait(std::chrono::seconds::max()).timeout_ns, UINT64_MAX);
+    CHECK_EQ(at_limit::wait(0.3s).timeout_ns, 300'000'000);
+    CHECK_EQ(at_limit::wait(-1s).timeout_ns, 0);
+}
+
 TEST(a_failure_to_allocate_is_a_bad_alloc_that_says_why) {
     const pinned_pool pool = limited_to(4 * MiB);
     const pinned_pool sharer = pinned_pool::sharing_limit_with(pool);

@@ -88,9 +88,9 @@ TEST(memory_stays_pinned_until_the_last_registration_inside_it_ends) {
     whole.reset();
     CHECK(pinlane::is_pinned(array.data(), 2 * KiB * sizeof(float)));
     registration moved = std::move(part);
-    part.end();
+    part.unregister();
     CHECK(testkit::is_pinned(array.data()));
-    moved.end();
+    moved.unregister();
     CHECK(!testkit::is_pinned(array.data()));
 }
 

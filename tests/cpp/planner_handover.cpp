@@ -42,6 +42,7 @@ SIM_TEST(only_reading_a_cards_budget_starts_cuda_and_it_leaves_no_context) {
     CHECK_EQ(SIM(calls)(nullptr), 0);
 
     CHECK_EQ(planner.plan({pinlane::card_budget::for_card(1, 0.5)}).slot_count(), 4);
+    CHECK_EQ(planner.plan(pinlane::card_budget::for_all_cards(0.5)).slot_count(), 8);
     CHECK_EQ(SIM(active_contexts)(0) + SIM(active_contexts)(1), 0);
     CHECK_THROWS(pinlane::error, pinlane::card_budget::for_card(2));
 }

@@ -3,6 +3,7 @@
 #define PINLANE_CORE_HPP
 
 #include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
@@ -19,28 +20,28 @@
 #include "../pinlane.h"
 
 #if defined(__cpp_exceptions) || defined(_CPPUNWIND)
-#define PINLANE_HAS_EXCEPTIONS 1
+#define PINLANE_DETAIL_HAS_EXCEPTIONS 1
 #else
-#define PINLANE_HAS_EXCEPTIONS 0
+#define PINLANE_DETAIL_HAS_EXCEPTIONS 0
 #endif
 
 // One copy in the process, also among shared libraries built with -fvisibility=hidden.
 #if defined(__GNUC__) && !defined(_WIN32)
-#define PINLANE_PROCESS_WIDE __attribute__((visibility("default")))
+#define PINLANE_DETAIL_PROCESS_WIDE __attribute__((visibility("default")))
 #else
-#define PINLANE_PROCESS_WIDE
+#define PINLANE_DETAIL_PROCESS_WIDE
 #endif
 
 #if defined(CUDA_API_PER_THREAD_DEFAULT_STREAM)
-#define PINLANE_PER_THREAD_DEFAULT_STREAM true
+#define PINLANE_DETAIL_PER_THREAD_STREAM true
 #else
-#define PINLANE_PER_THREAD_DEFAULT_STREAM false
+#define PINLANE_DETAIL_PER_THREAD_STREAM false
 #endif
 
 namespace pinlane {
 
 /// Thrown for every failure but a failure to allocate.
-class PINLANE_PROCESS_WIDE error : public std::runtime_error {
+class PINLANE_DETAIL_PROCESS_WIDE error : public std::runtime_error {
   public:
     error(pinlane_status code, const char *message) : std::runtime_error(message), status_(code) {}
     pinlane_status status() const noexcept { return status_; }
@@ -51,7 +52,7 @@ class PINLANE_PROCESS_WIDE error : public std::runtime_error {
 
 /// Thrown for a failure to allocate. `status()` tells a full host or card
 /// (PINLANE_ERROR_OUT_OF_MEMORY) from a limit (PINLANE_ERROR_LIMIT, or _TIMEOUT after a wait).
-class PINLANE_PROCESS_WIDE bad_alloc : public std::bad_alloc {
+class PINLANE_DETAIL_PROCESS_WIDE bad_alloc : public std::bad_alloc {
   public:
     bad_alloc(pinlane_status code, const char *message) : cause_(code, message) {}
     const char *what() const noexcept override { return cause_.what(); }
@@ -66,7 +67,7 @@ class PINLANE_PROCESS_WIDE bad_alloc : public std::bad_alloc {
 using error_handler = void (*)(pinlane_status status, const char *message);
 
 namespace detail {
-PINLANE_PROCESS_WIDE inline std::atomic<error_handler> installed_handler{nullptr};
+PINLANE_DETAIL_PROCESS_WIDE inline std::atomic<error_handler> installed_handler{nullptr};
 }  // namespace detail
 
 /// Sets the process's handler, or removes it given nullptr. Returns the one before.
@@ -81,7 +82,7 @@ namespace detail {
     // The handler may call pinlane, which may overwrite pinlane_last_error().
     const std::string kept(message);
     if (const error_handler handler = installed_handler.load()) handler(status, kept.c_str());
-#if PINLANE_HAS_EXCEPTIONS
+#if PINLANE_DETAIL_HAS_EXCEPTIONS
     if (status == PINLANE_ERROR_OUT_OF_MEMORY || status == PINLANE_ERROR_LIMIT ||
         (allocating && status == PINLANE_ERROR_TIMEOUT)) {
         throw bad_alloc(status, kept.c_str());
@@ -106,7 +107,7 @@ inline void check(pinlane_status status) {
 class stream_ref {
   public:
     // A template, so that files built with and without that option link to different functions.
-    template <bool PerThread = PINLANE_PER_THREAD_DEFAULT_STREAM>
+    template <bool PerThread = PINLANE_DETAIL_PER_THREAD_STREAM>
     stream_ref(CUstream_st *stream = nullptr) noexcept
         : stream_(PerThread && !stream ? reinterpret_cast<CUstream_st *>(std::uintptr_t{2})
                                        : stream) {}
@@ -133,6 +134,15 @@ std::size_t bytes_of(std::size_t count) {
         fail(PINLANE_ERROR_OUT_OF_MEMORY, message.c_str());
     }
     return count * sizeof(T);
+}
+
+inline constexpr std::uint64_t forever = (std::numeric_limits<std::uint64_t>::max)();
+
+/// Takes seconds as a double, so that even `hours::max()` converts without overflow.
+inline std::uint64_t timeout_ns(std::chrono::duration<double> timeout) noexcept {
+    const double nanoseconds = timeout.count() * 1e9;
+    if (nanoseconds >= 1e19) return forever;
+    return nanoseconds > 0 ? static_cast<std::uint64_t>(nanoseconds + 0.5) : 0;
 }
 
 template <auto Destroy>
@@ -177,7 +187,7 @@ class callback_guard {
   public:
     template <class Body>
     pinlane_status run(Body &&body) noexcept {
-#if PINLANE_HAS_EXCEPTIONS
+#if PINLANE_DETAIL_HAS_EXCEPTIONS
         try {
             std::forward<Body>(body)();
         } catch (...) {

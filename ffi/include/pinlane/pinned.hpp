@@ -22,9 +22,8 @@ using pinned_stats = pinlane_pinned_stats;
 struct at_limit {
     static at_limit fail() noexcept { return {PINLANE_AT_LIMIT_FAIL, 0}; }
     static at_limit pageable() noexcept { return {PINLANE_AT_LIMIT_PAGEABLE, 0}; }
-    static at_limit wait(std::chrono::nanoseconds timeout) noexcept {
-        const auto count = timeout.count();
-        return {PINLANE_AT_LIMIT_WAIT, static_cast<std::uint64_t>(count < 0 ? 0 : count)};
+    static at_limit wait(std::chrono::duration<double> timeout) noexcept {
+        return {PINLANE_AT_LIMIT_WAIT, detail::timeout_ns(timeout)};
     }
 
     pinlane_at_limit choice;

@@ -59,6 +59,19 @@ class card_budget {
         return budget;
     }
 
+    /// `for_card` for each of the machine's cards, in CUDA's order.
+    static std::vector<card_budget> for_all_cards(
+        double fraction = PINLANE_DEFAULT_BUDGET_FRACTION,
+        std::uint64_t margin = PINLANE_DEFAULT_BUDGET_MARGIN) {
+        std::size_t count = 0;
+        check(pinlane_card_count(&count));
+        std::vector<card_budget> budgets;
+        for (std::size_t card = 0; card < count; ++card) {
+            budgets.push_back(for_card(card, fraction, margin));
+        }
+        return budgets;
+    }
+
     /// Also keeps the reserve and what is yet to be allocated within this much free memory.
     card_budget &free_bytes(std::uint64_t bytes) noexcept {
         raw_.free_bytes = bytes;
@@ -222,15 +235,6 @@ void delete_part(void *made) noexcept {
     delete static_cast<T *>(made);
 }
 
-inline constexpr std::uint64_t lease_forever = (std::numeric_limits<std::uint64_t>::max)();
-
-/// Takes seconds as a double, so that even `hours::max()` converts without overflow.
-inline std::uint64_t lease_timeout(std::chrono::duration<double> timeout) noexcept {
-    const double nanoseconds = timeout.count() * 1e9;
-    if (nanoseconds >= 1e19) return lease_forever;
-    return nanoseconds > 0 ? static_cast<std::uint64_t>(nanoseconds) : 0;
-}
-
 }  // namespace detail
 
 /// The sole use of one lane. An exception that ends its scope abandons it.
@@ -291,7 +295,7 @@ class lanes {
     /// Waits for a lane. Keep the lease until the GPU has finished with the lane.
     [[nodiscard]] pinlane::lease<T> lease(pick which = pick::any()) const {
         pinlane_lease *granted = nullptr;
-        check(pinlane_lanes_lease(get(), which.kind, which.lane, detail::lease_forever, &granted));
+        check(pinlane_lanes_lease(get(), which.kind, which.lane, detail::forever, &granted));
         return pinlane::lease<T>(granted);
     }
 
@@ -300,7 +304,7 @@ class lanes {
         pick which, std::chrono::duration<double> timeout = {}) const {
         pinlane_lease *granted = nullptr;
         const pinlane_status status = pinlane_lanes_lease(get(), which.kind, which.lane,
-                                                          detail::lease_timeout(timeout), &granted);
+                                                          detail::timeout_ns(timeout), &granted);
         return unless_timed_out(status, granted);
     }
 
@@ -314,8 +318,8 @@ class lanes {
     /// the lease may end at the last launch. Use the lane only on `stream`, which must outlive it.
     [[nodiscard]] pinlane::lease<T> lease_on(stream_ref stream, pick which = pick::any()) const {
         pinlane_lease *granted = nullptr;
-        check(pinlane_lanes_lease_on(get(), stream.get(), which.kind, which.lane,
-                                     detail::lease_forever, &granted));
+        check(pinlane_lanes_lease_on(get(), stream.get(), which.kind, which.lane, detail::forever,
+                                     &granted));
         return pinlane::lease<T>(granted);
     }
 
@@ -324,7 +328,7 @@ class lanes {
         stream_ref stream, pick which, std::chrono::duration<double> timeout = {}) const {
         pinlane_lease *granted = nullptr;
         const pinlane_status status = pinlane_lanes_lease_on(
-            get(), stream.get(), which.kind, which.lane, detail::lease_timeout(timeout), &granted);
+            get(), stream.get(), which.kind, which.lane, detail::timeout_ns(timeout), &granted);
         return unless_timed_out(status, granted);
     }
 

@@ -18,7 +18,7 @@ class registration {
                        std::is_const_v<T> ? PINLANE_REGISTER_READ_ONLY : 0) {}
 
     /// Ends it now, and unlike the destructor reports a failure.
-    void end() { check(pinlane_host_unregister(raw_.release())); }
+    void unregister() { check(pinlane_host_unregister(raw_.release())); }
 
     pinlane_registration *get() const noexcept { return raw_.get(); }
 
@@ -52,7 +52,7 @@ class registered_vector {
     /// again.
     void reserve(std::size_t count) {
         if (count > vector_->capacity()) {
-            registration_.end();
+            registration_.unregister();
             vector_->reserve(count);
         }
         if (!registration_.get()) pin();

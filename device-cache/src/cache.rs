@@ -31,7 +31,7 @@ impl TableCache {
         Self::default()
     }
 
-    /// The process-wide cache. `PINLANE_TABLES_LINGER`, as in `512MiB`, is its first budget for
+    /// The process-wide cache. `PINLANE_TABLES_LINGER`, as in `512MiB`, is its first limit on
     /// [lingering](Self::set_linger_bytes).
     #[inline]
     pub fn global() -> Result<&'static Self> {
@@ -58,7 +58,8 @@ impl TableCache {
     /// host memory.
     ///
     /// Threads that ask meanwhile wait for that one build. If it fails or panics, its caller gets
-    /// the failure and one of the others builds. A builder may ask for other tables.
+    /// the failure and one of the others builds. A builder may ask for other tables. It fails with an
+    /// error of its own by [`Error::new`] and [`ErrorKind::Callback`].
     ///
     /// ```
     /// use pinlane_device_cache::{Card, TableCache, TableKey};

@@ -6,7 +6,7 @@ use std::process::{Command, Output};
 
 use serde_json::{Value, json};
 
-const PARTS: &str = "--engine 2.02GB --lane 1.48GB --card 1.73GB --reserve 0.91GB";
+const PARTS: &str = "--engine 2.02GB --lane 1.48GB --shared 1.73GB --reserve 0.91GB";
 
 fn run(arguments: &str) -> Output {
     Command::new(env!("CARGO_BIN_EXE_lane-planner")).args(arguments.split(' ')).output().unwrap()
@@ -52,6 +52,12 @@ fn json_has_exact_bytes() {
         json("--budget 12.52GB"),
         json!({"cards": [card], "slots": 3, "lanes": 2, "policy": "most-lanes", "throughput": null})
     );
+}
+
+#[test]
+fn card_is_another_name_for_shared() {
+    let by_alias = run(&format!("{} --budget 12.52GB", PARTS.replace("--shared", "--card")));
+    assert_eq!(String::from_utf8(by_alias.stdout).unwrap(), printed("--budget 12.52GB"));
 }
 
 #[test]

@@ -136,8 +136,8 @@ fn a_cards_budget_is_a_fraction_of_its_memory_and_reading_it_leaves_no_context()
         let card = Card::new(0).unwrap();
         let budget = BudgetRule::new(0.5, 1 << 20).unwrap().for_card(card).unwrap();
         let total = card.properties().unwrap().total_memory as u64;
-        assert!(budget.bytes().abs_diff(total / 2) < total / 50, "{budget:?} of {total}");
-        assert!((1..=total - (1 << 20)).contains(&budget.free_bytes().unwrap()));
+        assert!(budget.bytes.abs_diff(total / 2) < total / 50, "{budget:?} of {total}");
+        assert!((1..=total - (1 << 20)).contains(&budget.free_bytes.unwrap()));
 
         let (mut flags, mut active) = (0, 1);
         // SAFETY: the pointers are to live locals.

@@ -87,7 +87,7 @@ impl Case {
             let (slots, lanes) = card.resident;
             let resident = Resident::new(slots, lanes, slots > 0);
             let budget = CardBudget::new(card.budget).resident(resident);
-            let budget = card.free.map_or(budget, |free| budget.free(free));
+            let budget = card.free.map_or(budget, |free| budget.free_bytes(free));
             card.cap.map_or(budget, |cap| budget.max_slots(cap))
         }))
     }

@@ -136,12 +136,22 @@ card 1: no slot in 3.13 GB
 #[test]
 fn a_plan_names_what_limits_each_card() {
     let limit = |planner: Planner, card| planner.plan([card]).unwrap().cards()[0].limit;
-    assert_eq!(limit(refinement(), t4().free(t4().bytes())), Limit::Budget);
-    assert_eq!(limit(refinement(), t4().free(9000 * MB)), Limit::FreeMemory);
+    assert_eq!(limit(refinement(), t4().free_bytes(t4().bytes)), Limit::Budget);
+    assert_eq!(limit(refinement(), t4().free_bytes(9000 * MB)), Limit::FreeMemory);
     assert_eq!(limit(refinement(), t4().max_slots(2)), Limit::CardCap);
     assert_eq!(limit(refinement().max_slots_per_card(2), t4()), Limit::CardCap);
     assert_eq!(limit(refinement().max_slots(2), t4()), Limit::TotalCap);
     assert_eq!(limit(refinement().policy(throughput(1.0, 0.1)), t4()), Limit::Throughput);
+}
+
+#[test]
+fn the_words_that_json_and_python_give_for_a_limit_stay() {
+    use Limit::*;
+    let words = [Budget, FreeMemory, FailedAllocation, CardCap, TotalCap, Throughput];
+    assert_eq!(
+        words.map(|limit| limit.to_string()),
+        ["budget", "free memory", "failed allocation", "card cap", "total cap", "throughput"]
+    );
 }
 
 #[test]
@@ -157,7 +167,7 @@ fn when_nothing_fits_the_error_says_by_how_much() {
 
 #[test]
 fn resident_parts_are_not_charged_to_free_memory_again() {
-    let half_built = t4().free(t4().bytes() - 5230 * MB);
+    let half_built = t4().free_bytes(t4().bytes - 5230 * MB);
     assert_eq!(layouts(&refinement().plan([half_built]).unwrap()), [(1, 1)]);
     let plan = refinement().plan([half_built.resident(resident(1, 1))]).unwrap();
     assert_eq!(layouts(&plan), [(3, 2)]);
@@ -190,10 +200,10 @@ fn a_slot_whose_lane_fails_shares_one() {
 #[test]
 fn a_budget_is_an_exact_fraction_and_never_more_than_is_free() {
     let budget = BudgetRule::new(0.29, 50).unwrap().budget(100 << 50, 80);
-    assert_eq!((budget.bytes(), budget.free_bytes()), (29 << 50, Some(30)));
-    assert_eq!(BudgetRule::new(1.0, 0).unwrap().budget(u64::MAX, 0).bytes(), u64::MAX);
-    assert_eq!(BudgetRule::default().budget(10, 300 * MIB).free_bytes(), Some(44 * MIB));
-    assert_eq!(BudgetRule::default().budget(10, 10).free_bytes(), Some(0));
+    assert_eq!((budget.bytes, budget.free_bytes), (29 << 50, Some(30)));
+    assert_eq!(BudgetRule::new(1.0, 0).unwrap().budget(u64::MAX, 0).bytes, u64::MAX);
+    assert_eq!(BudgetRule::default().budget(10, 300 * MIB).free_bytes, Some(44 * MIB));
+    assert_eq!(BudgetRule::default().budget(10, 10).free_bytes, Some(0));
 }
 
 #[test]
@@ -228,7 +238,7 @@ fn overflow_is_an_error() {
         assert!(matches!(error, PlanError::PartsOverflow { needs, .. } if needs == 1 << 64));
     }
     assert_eq!(Planner::new(Parts::new(1, 1)).plan(cards), Err(PlanError::SlotsOverflow));
-    let everything = t4().free(u64::MAX).resident(resident(usize::MAX, usize::MAX));
+    let everything = t4().free_bytes(u64::MAX).resident(resident(usize::MAX, usize::MAX));
     let error = Planner::new(Parts::new(u64::MAX - 2, 1).shared(1)).plan([everything]);
     assert!(matches!(error, Err(PlanError::ResidentOverBudget { card: 0, .. })));
 }

@@ -95,7 +95,7 @@ impl Plan {
 
 fn card_budget((bytes, free, max_slots, resident): Budget) -> CardBudget {
     let budget = CardBudget::new(bytes).resident(resident.into());
-    let budget = free.map_or(budget, |free| budget.free(free));
+    let budget = free.map_or(budget, |free| budget.free_bytes(free));
     max_slots.map_or(budget, |cap| budget.max_slots(cap))
 }
 
@@ -127,7 +127,7 @@ pub fn card_budgets(
 ) -> PyResult<Vec<(u64, Option<u64>)>> {
     let rule = BudgetRule::new(fraction, margin).map_err(refuse)?;
     let budgets = py.detach(|| rule.for_all_cards()).map_err(raise)?;
-    Ok(budgets.iter().map(|budget| (budget.bytes(), budget.free_bytes())).collect())
+    Ok(budgets.iter().map(|budget| (budget.bytes, budget.free_bytes)).collect())
 }
 
 fn refuse(why: impl ToString) -> PyErr {

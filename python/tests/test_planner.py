@@ -35,7 +35,7 @@ def test_a_plan_has_its_figures_its_slots_and_its_reasons():
         ({"max_slots": 2}, (2, 2)),
         ({"max_slots_per_card": 1}, (1, 1)),
         ({"granularity": 25}, (2, 2)),
-        ({"budgets": [CardBudget(100, free=60)]}, (2, 2)),
+        ({"budgets": [CardBudget(100, free_bytes=60)]}, (2, 2)),
         ({"budgets": [CardBudget(100, max_slots=1)]}, (1, 1)),
         ({"budgets": [CardBudget(100, resident=Resident(slots=6, lanes=1))]}, (6, 2)),
     ],

@@ -1,5 +1,6 @@
 """Statistics, limits, trimming and graph captures."""
 
+import dataclasses
 import threading
 
 import numpy as np
@@ -16,6 +17,7 @@ def test_statistics_follow_an_array_until_it_is_trimmed():
     stats = pinlane.stats()
     assert (stats.asked_bytes, stats.live_bytes) == (33 * MIB, 64 * MIB)
     assert repr(stats).splitlines()[1].split()[:3] == ["asked", "33", "MiB"]
+    assert {type(figure) for figure in dataclasses.asdict(stats).values()} == {int, float}
     del array
     assert pinlane.stats().waiting_bytes == 64 * MIB
     wait_until(lambda: pinlane.trim("64 MiB") or pinlane.stats().idle_bytes == 64 * MIB)

@@ -147,7 +147,7 @@ impl pinlane_card_budget {
     fn budget(&self) -> CardBudget {
         let (slots, lanes) = (self.resident_slots, self.resident_lanes);
         let resident = Resident::new(slots, lanes, self.resident_shared != 0);
-        let budget = CardBudget::new(self.bytes).free(self.free_bytes).resident(resident);
+        let budget = CardBudget::new(self.bytes).free_bytes(self.free_bytes).resident(resident);
         if self.max_slots == usize::MAX { budget } else { budget.max_slots(self.max_slots) }
     }
 }
@@ -192,7 +192,7 @@ pub unsafe extern "C" fn pinlane_card_budget_from_memory(
 
 /// `budget` is NULL or has the size that it states.
 pub(super) unsafe fn set_memory(budget: *mut pinlane_card_budget, new: CardBudget) -> Result {
-    let (bytes, free_bytes) = (new.bytes(), new.free_bytes().unwrap_or(u64::MAX));
+    let (bytes, free_bytes) = (new.bytes, new.free_bytes.unwrap_or(u64::MAX));
     // SAFETY: this function's contract.
     unsafe {
         let old = growable::read(budget, "budget")?;

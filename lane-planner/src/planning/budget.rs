@@ -32,22 +32,27 @@ impl Resident {
 /// What a plan may use on one card.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
+#[non_exhaustive]
 pub struct CardBudget {
-    pub(super) bytes: u64,
-    pub(super) free: Option<u64>,
-    pub(super) max_slots: Option<usize>,
-    pub(super) resident: Resident,
+    /// For everything that the plan puts on the card, the reserve included.
+    pub bytes: u64,
+    /// A bound on the reserve and what is yet to be allocated.
+    pub free_bytes: Option<u64>,
+    /// The most slots on this card.
+    pub max_slots: Option<usize>,
+    /// The parts that exist already.
+    pub resident: Resident,
 }
 
 impl CardBudget {
     /// A budget for everything that the plan puts on the card, the reserve included.
     pub fn new(bytes: u64) -> Self {
-        Self { bytes, free: None, max_slots: None, resident: Resident::default() }
+        Self { bytes, free_bytes: None, max_slots: None, resident: Resident::default() }
     }
 
     /// Also keeps the reserve and what is yet to be allocated within this much free memory.
-    pub fn free(self, bytes: u64) -> Self {
-        Self { free: Some(bytes), ..self }
+    pub fn free_bytes(self, bytes: u64) -> Self {
+        Self { free_bytes: Some(bytes), ..self }
     }
 
     /// Caps the slots on this card. A cap of 0 leaves the card out.
@@ -62,16 +67,6 @@ impl CardBudget {
     /// that outnumber the slots, and engines on a card with no lane.
     pub fn resident(self, resident: Resident) -> Self {
         Self { resident, ..self }
-    }
-
-    /// The budget as it was given.
-    pub fn bytes(&self) -> u64 {
-        self.bytes
-    }
-
-    /// The bound set by [`free`](Self::free), if any.
-    pub fn free_bytes(&self) -> Option<u64> {
-        self.free
     }
 }
 
@@ -107,7 +102,7 @@ impl BudgetRule {
         const BILLION: u32 = 1_000_000_000;
         let billionths = (self.fraction * f64::from(BILLION)).round() as u128;
         let bytes = u128::from(total) * billionths / u128::from(BILLION);
-        CardBudget::new(bytes as u64).free(free.saturating_sub(self.margin))
+        CardBudget::new(bytes as u64).free_bytes(free.saturating_sub(self.margin))
     }
 }
 

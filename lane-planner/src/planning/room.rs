@@ -32,7 +32,7 @@ pub(super) struct Room {
 
 impl Room {
     pub fn new(index: usize, card: &Card, parts: Parts, cap: usize) -> Result<Self, PlanError> {
-        let CardBudget { bytes, free, max_slots, resident } = card.budget;
+        let CardBudget { bytes, free_bytes: free, max_slots, resident } = card.budget;
         let (kept_slots, kept_lanes) = card.kept;
         let cap = max_slots.map_or(cap, |own| own.min(cap));
         if kept_slots > cap {

@@ -31,7 +31,7 @@ class CardBudget:
     bytes: Size
     """For everything that the plan puts on the card, the reserve included."""
     _: KW_ONLY
-    free: Size | None = None
+    free_bytes: Size | None = None
     """Also keeps the reserve and what is yet to be allocated within this much."""
     max_slots: int | None = None
     resident: Resident = Resident()
@@ -166,13 +166,13 @@ def plan(
 def card_budgets(fraction: float = 0.8, margin: Size = "256 MiB") -> list[CardBudget]:
     """A fraction of each card's memory, but no more than is free, less a margin."""
     budgets = _native.card_budgets(fraction, size_in_bytes("margin", margin))
-    return [CardBudget(size, free=free) for size, free in budgets]
+    return [CardBudget(size, free_bytes=free) for size, free in budgets]
 
 
 def _plain(budget: Size | CardBudget) -> tuple[int, int | None, int | None, Resident]:
     if not isinstance(budget, CardBudget):
         budget = CardBudget(budget)
-    free = None if budget.free is None else size_in_bytes("free", budget.free)
+    free = None if budget.free_bytes is None else size_in_bytes("free_bytes", budget.free_bytes)
     cap = _cap("max_slots", budget.max_slots)
     return size_in_bytes("budget", budget.bytes), free, cap, budget.resident
 

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import threading
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass
 from types import EllipsisType
 from typing import Any, Literal
 
@@ -47,10 +47,14 @@ class Stats:
     unpin_seconds: float
     writes_after_free: int
     """What the debug setting has found."""
-    _report: str = field(compare=False)
+    _report: InitVar[str]
+
+    def __post_init__(self, _report: str) -> None:
+        # Not a field, so that `dataclasses.asdict` gives only the figures.
+        object.__setattr__(self, "_table", _report)
 
     def __repr__(self) -> str:
-        return self._report
+        return str(vars(self)["_table"])
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)

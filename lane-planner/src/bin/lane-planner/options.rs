@@ -12,7 +12,7 @@ const MORE_HELP: &str = "\
 Sizes: kB, MB, GB and TB are powers of 1000; KiB, MiB, GiB, TiB and K, M, G, T are powers of 1024.
 
 Example:
-  lane-planner --engine 2.02GB --lane 1.48GB --card 1.73GB --reserve 0.91GB --budget 12.52GB";
+  lane-planner --engine 2.02GB --lane 1.48GB --shared 1.73GB --reserve 0.91GB --budget 12.52GB";
 
 /// Plans how many slots, and how many lanes of working buffers, fit on each card.
 #[derive(Parser)]
@@ -25,9 +25,9 @@ pub struct Options {
     #[arg(long, value_name = "SIZE", value_parser = parse_bytes, allow_hyphen_values = true)]
     lane: u64,
     /// The shared part, which a card holds once
-    #[arg(long, visible_alias = "shared", default_value = "0")]
+    #[arg(long, visible_alias = "card", default_value = "0")]
     #[arg(value_name = "SIZE", value_parser = parse_bytes, allow_hyphen_values = true)]
-    card: u64,
+    shared: u64,
     /// What to leave of each budget for the rest of the program
     #[arg(long, default_value = "0")]
     #[arg(value_name = "SIZE", value_parser = parse_bytes, allow_hyphen_values = true)]
@@ -101,7 +101,7 @@ impl Options {
                 return Err("the throughput policy needs --lane-share and --slowdown".into());
             }
         };
-        let parts = Parts::new(self.engine, self.lane).shared(self.card).reserve(self.reserve);
+        let parts = Parts::new(self.engine, self.lane).shared(self.shared).reserve(self.reserve);
         let mut planner = Planner::new(parts.granularity(self.granularity)).policy(policy);
         if let Some(slots) = self.max_slots {
             planner = planner.max_slots(slots);

@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use crate::paths;
+use crate::paths::{self, Built};
 use crate::process::Run;
 
 pub fn command(subcommand: &str) -> Command {
@@ -28,6 +28,17 @@ pub fn shared_library(package: &str) -> Result<PathBuf> {
     last_file(&built, ".so")
 }
 
+/// The `lane-planner` program without optimisation, built on first use.
+pub fn lane_planner() -> Result<&'static Path> {
+    static PROGRAM: Built = Built::new();
+    PROGRAM.by(|| {
+        // With the features that the tests have, this is the program that they have built already.
+        let mut build = command("test");
+        build.args(["--quiet", "--no-run", "--workspace", "--all-features", "--test=command_line"]);
+        last_file(&artifacts(&mut build)?, "/lane-planner")
+    })
+}
+
 /// The last file built whose name has this ending: that of the target asked for, not a dependency.
 pub fn last_file(built: &[Value], ending: &str) -> Result<PathBuf> {
     let files = built.iter().filter_map(|artifact| artifact["filenames"].as_array()).flatten();
@@ -39,6 +50,7 @@ pub struct Package {
     pub name: String,
     pub dir: PathBuf,
     pub is_published: bool,
+    pub features: Vec<String>,
 }
 
 pub fn workspace_packages() -> Result<Vec<Package>> {
@@ -49,6 +61,7 @@ pub fn workspace_packages() -> Result<Vec<Package>> {
             name: package["name"].as_str()?.to_owned(),
             dir: Path::new(package["manifest_path"].as_str()?).parent()?.to_owned(),
             is_published: package["publish"].is_null(),
+            features: package["features"].as_object()?.keys().cloned().collect(),
         })
     });
     packages.collect::<Option<_>>().context("cannot read `cargo metadata`")

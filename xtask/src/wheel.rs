@@ -5,6 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use crate::paths::Built;
 use crate::process::Run;
 use crate::{dist, paths, tools};
 
@@ -20,8 +21,30 @@ pub fn release() -> Result<PathBuf> {
 }
 
 /// A wheel without optimisation, which is quicker to build and has Rust's checks on.
-pub fn debug() -> Result<PathBuf> {
+fn debug() -> Result<PathBuf> {
     build_into(maturin(&target_dir())?.args(["--compatibility", "linux"]), "python/wheel", &[])
+}
+
+/// The interpreter of a fresh environment with that wheel and pytest, made on first use.
+pub fn python_with_debug() -> Result<&'static Path> {
+    static PYTHON: Built = Built::new();
+    PYTHON.by(|| {
+        let python = fresh_environment(&paths::empty_target_dir("python/venv")?)?;
+        pip_install(&python)?.arg(debug()?).arg(tools::PYTEST).quietly().map(|_| python)
+    })
+}
+
+/// Returns its interpreter.
+pub fn fresh_environment(dir: &Path) -> Result<PathBuf> {
+    Command::new("python3").args(["-m", "venv", "--without-pip"]).arg(dir).quietly()?;
+    Ok(dir.join("bin/python"))
+}
+
+/// Borrows the tools' pip, since giving the environment its own takes longer than the install.
+pub fn pip_install(python: &Path) -> Result<Command> {
+    let mut pip = tools::pip()?;
+    pip.arg("--python").arg(python).args(["install", "--no-compile"]);
+    Ok(pip)
 }
 
 /// Where cargo builds for `python/`, which is a workspace of its own.

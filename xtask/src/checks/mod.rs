@@ -53,7 +53,7 @@ const STEPS: &[Step] = &[
     ),
     step("cpp", "tests/cpp, on the simulated driver", cpp::tests),
     step("loading", "the C interface with no driver, or one that cannot be used", loading::all),
-    step("compatibility", "the released C and Rust interfaces are kept", compatibility::all),
+    step("compatibility", "every released interface is kept", compatibility::all),
     step("demo", "the demo, on the simulated driver", demo::all),
     step("bench", "the benchmarks compile, and run on the simulated driver", bench::all),
     step("python", "the wheel in a fresh environment: pytest, mypy and the stubs", python::all),

@@ -1,6 +1,6 @@
 //! The Python package, as a user installs it.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
@@ -9,24 +9,24 @@ use anyhow::Result;
 use super::Tally;
 use super::consumers::Outside;
 use crate::process::Run;
+use crate::wheel::{fresh_environment, pip_install};
 use crate::{cargo, paths, sim, tools, wheel};
 
 const LIMIT: Duration = Duration::from_secs(10 * 60);
 
 pub fn all(tally: &mut Tally, filter: &str) -> Result<()> {
-    let python = fresh_environment(&paths::empty_target_dir("python/venv")?)?;
-    pip_install(&python)?.arg(wheel::debug()?).arg(tools::PYTEST).quietly()?;
-    tally.record_suite("pytest", pytest(&python)?.args(["-k", filter]).capture(LIMIT)?);
+    let python = wheel::python_with_debug()?;
+    tally.record_suite("pytest", pytest(python)?.args(["-k", filter]).capture(LIMIT)?);
     if !filter.is_empty() {
         return Ok(());
     }
 
     let mut mypy = tools::mypy()?;
-    mypy.current_dir(paths::source("python")).arg("--python-executable").arg(&python);
+    mypy.current_dir(paths::source("python")).arg("--python-executable").arg(python);
     tally.command("mypy", &mut mypy);
     // stubtest imports the package, so it needs mypy and the wheel on one path.
     let site = "import site; print(site.getsitepackages()[0], end='')";
-    let site = Command::new(&python).args(["-c", site]).read()?;
+    let site = Command::new(python).args(["-c", site]).read()?;
     let mut stubtest = tools::stubtest()?;
     stubtest.current_dir(wheel::target_dir()).env("PYTHONPATH", site).arg("pinlane._native");
     tally.command("the stubs match the module", &mut stubtest);
@@ -43,7 +43,7 @@ pub fn all(tally: &mut Tally, filter: &str) -> Result<()> {
 
 /// It is linked differently from the wheel that `all` tests.
 pub fn release_wheel(tally: &mut Tally, filter: &str) -> Result<()> {
-    let python = fresh_environment(&paths::empty_target_dir("python/venv")?)?;
+    let python = fresh_environment(&paths::empty_target_dir("python/release-venv")?)?;
     pip_install(&python)?.arg(wheel::release()?).arg(tools::PYTEST).quietly()?;
     tally.record_suite("pytest", pytest(&python)?.args(["-k", filter]).capture(LIMIT)?);
     Ok(())
@@ -58,19 +58,6 @@ pub fn from_git(tally: &mut Tally, _: &str) -> Result<()> {
     install.args([&url, tools::PYTEST]).quietly()?;
     tally.record_suite("pytest", pytest(&python)?.capture(LIMIT)?);
     Ok(())
-}
-
-/// Returns its interpreter.
-fn fresh_environment(dir: &Path) -> Result<PathBuf> {
-    Command::new("python3").args(["-m", "venv", "--without-pip"]).arg(dir).quietly()?;
-    Ok(dir.join("bin/python"))
-}
-
-/// Borrows the tools' pip, since giving the environment its own takes longer than the install.
-fn pip_install(python: &Path) -> Result<Command> {
-    let mut pip = tools::pip()?;
-    pip.arg("--python").arg(python).args(["install", "--no-compile"]);
-    Ok(pip)
 }
 
 fn pytest(python: &Path) -> Result<Command> {

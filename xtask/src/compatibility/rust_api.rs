@@ -40,11 +40,6 @@ pub fn current() -> Result<BTreeSet<String>> {
     Ok(api)
 }
 
-/// The lines of `baseline` that `current` lacks.
-pub fn lost<'a>(baseline: &'a str, current: &BTreeSet<String>) -> Vec<&'a str> {
-    baseline.lines().filter(|&line| !current.contains(line)).collect()
-}
-
 /// What one item's page promises.
 fn facts(page: &str) -> Vec<String> {
     let declaration = between(page, "item-decl\"><code>", "</pre>").next().map(text);
@@ -138,6 +133,7 @@ fn without_parameter_names(code: &str) -> String {
 mod tests {
     use std::process::Command;
 
+    use super::super::lost;
     use super::*;
 
     const LIBRARY: &str = "

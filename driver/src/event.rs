@@ -57,7 +57,7 @@ impl Event {
     pub fn record(&mut self, stream: RawStream<'_>) -> Result<()> {
         let _turn = self.context.turnstile.enter();
         // SAFETY: the event is ours, and the stream exists while it is borrowed.
-        stream.call(|api| unsafe { api.cuEventRecord(self.handle, stream.handle) })?.check()
+        stream.call(|api| unsafe { api.cuEventRecord(self.handle, stream.handle) }.check())
     }
 
     /// Marks all the work submitted to `context`. A driver that cannot do so waits for the work.
@@ -113,11 +113,11 @@ impl Event {
     pub fn order_before(&self, stream: RawStream<'_>) -> Result<()> {
         // SAFETY: `call` has checked that the event exists, and the stream is borrowed.
         let wait = |api: &Api| unsafe { api.cuStreamWaitEvent(stream.handle, self.handle, 0) };
-        self.call(|_| stream.call(wait))?.map_or(Ok(()), Status::check)
+        self.call(|_| stream.call(|api| wait(api).check())).map(drop)
     }
 
     /// Makes the call unless the context is gone, and with it the event and the work.
-    fn call(&self, call: impl FnOnce(&Api) -> Result<Status>) -> Result<Option<Status>> {
+    fn call<R>(&self, call: impl FnOnce(&Api) -> Result<R>) -> Result<Option<R>> {
         if !self.context.is_alive()? {
             return Ok(None);
         }

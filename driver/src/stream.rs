@@ -98,9 +98,9 @@ impl RawStream<'_> {
 
     /// Makes a driver call on the stream. A default stream needs its context to be current.
     #[inline(always)]
-    pub(crate) fn call(self, call: impl FnOnce(&Api) -> Status) -> Result<Status> {
+    pub(crate) fn call(self, call: impl FnOnce(&Api) -> Result<()>) -> Result<()> {
         let api = api()?;
-        if self.is_default() { self.call_in_context(api, call) } else { Ok(call(api)) }
+        if self.is_default() { self.call_in_context(api, call) } else { call(api) }
     }
 
     /// Kept apart, so that the guard costs other streams' calls nothing.
@@ -108,15 +108,15 @@ impl RawStream<'_> {
     fn call_in_context(
         self,
         api: &'static Api,
-        call: impl FnOnce(&Api) -> Status,
-    ) -> Result<Status> {
+        call: impl FnOnce(&Api) -> Result<()>,
+    ) -> Result<()> {
         let _entered = self.enter_if_needed(api)?;
-        Ok(call(api))
+        call(api)
     }
 
     fn call_relaxed(self, call: impl FnOnce(&Api) -> Status) -> Result<()> {
         let _relaxed = Relaxed::new(api()?)?;
-        self.call(call)?.check()
+        self.call(|api| call(api).check())
     }
 
     fn enter_if_needed(self, api: &'static Api) -> Result<Option<Entered>> {
@@ -169,11 +169,17 @@ impl RawStream<'_> {
     #[inline(always)]
     pub fn is_capturing(self) -> Result<bool> {
         let mut capturing = 0;
-        // SAFETY: the stream exists while it is borrowed; the pointer is to a live local.
-        let status =
-            self.call(|api| unsafe { api.cuStreamIsCapturing(self.handle, &mut capturing) })?;
-        // The legacy stream cannot be used while a stream that synchronises with it is capturing.
-        Ok(status.code == CAPTURE_IMPLICIT || status.check().map(|()| capturing != 0)?)
+        self.call(|api| {
+            // SAFETY: the stream exists while it is borrowed; the pointer is to a live local.
+            let status = unsafe { api.cuStreamIsCapturing(self.handle, &mut capturing) };
+            if status.code != CAPTURE_IMPLICIT {
+                return status.check();
+            }
+            // The legacy stream cannot be used while a stream that synchronises with it captures.
+            capturing = 1;
+            Ok(())
+        })?;
+        Ok(capturing != 0)
     }
 
     /// The stream's id, or `None` while it is capturing: asking then would ruin the capture.
@@ -185,7 +191,7 @@ impl RawStream<'_> {
         }
         let mut id = 0;
         // SAFETY: the stream exists while it is borrowed; the pointer is to a live local.
-        self.call(|api| unsafe { api.cuStreamGetId(self.handle, &mut id) })?.check()?;
+        self.call(|api| unsafe { api.cuStreamGetId(self.handle, &mut id) }.check())?;
         Ok(Some(StreamId(id)))
     }
 

@@ -96,7 +96,7 @@ impl ThreadCache {
     }
 
     /// Keeps a buffer until the open fence on `line` has passed, if there is one, and room.
-    #[inline]
+    #[inline(always)]
     pub fn put_behind_open_fence(&mut self, line: Line, block: BlockRef) -> bool {
         let joined = self.has_room_to_wait(block) && self.waiting.join((line, self.origin), block);
         if joined {

@@ -65,7 +65,7 @@ impl Waiting {
     }
 
     /// Adds `block` to the line's newest batch, if that batch's fence is still open.
-    #[inline]
+    #[inline(always)]
     pub fn join(&mut self, key: (Line, Origin), block: BlockRef) -> bool {
         let Some(queue) = self.queues.get_mut(&key) else { return false };
         let Some(batch) = queue.batches.back_mut().filter(|batch| batch.fence.is_open()) else {

@@ -36,7 +36,7 @@ pub struct Owner<T>(Arc<Place<T>>, PhantomData<Cell<()>>);
 
 impl<T> Owner<T> {
     /// Runs `access`, after any visit that is under way. It must not block or call the driver.
-    #[inline]
+    #[inline(always)]
     pub fn with<R>(&self, access: impl FnOnce(&mut T) -> R) -> R {
         assert!(!self.0.owner_is_in.load(Relaxed), "the owner is in already");
         if !self.try_enter() {

@@ -91,7 +91,7 @@ pub(crate) unsafe fn free(block: BlockRef, after: After<'_>) -> Result<()> {
     if warm { Ok(()) } else { unsafe { free_slowly(block, after, Some(line)) } }
 }
 
-#[inline]
+#[inline(always)]
 fn line_of(stream: RawStream<'_>) -> Result<Line> {
     Ok(stream.id()?.map_or(Line::Graphs, Line::Stream))
 }

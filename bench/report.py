@@ -78,9 +78,9 @@ def profiles(results: Results) -> Iterator[list[str]]:
         for workload, title in targets.PROFILED.items():
             ours = results.get(f"{call.memory}-{workload}", call.contender)
             if ours and "driver_share" in ours.values:
-                driver, waiting = ours.values["driver_share"], ours.values["waiting_share"]
-                shares = (f"{share:.0%}" for share in (driver, waiting, 1 - driver - waiting))
-                yield [f"{call.title}: {title}", duration(ours.ns), *shares]
+                shares = [ours.values[f"{name}_share"] for name in ("driver", "libc", "waiting")]
+                percentages = (f"{share:.0%}" for share in (*shares, 1 - sum(shares)))
+                yield [f"{call.title}: {title}", duration(ours.ns), *percentages]
 
 
 def markdown(results: Results, chart_name: str) -> str:
@@ -103,8 +103,8 @@ def markdown(results: Results, chart_name: str) -> str:
     if rows := list(profiles(results)):
         parts += [
             "### Where the time goes",
-            "Shares of a sampling profile. Waiting is a spin or a system call, on anyone's lock.",
-            table(["Work", "Time", "In the driver", "Waiting", "The rest"], rows),
+            "Shares of a sampling profile. The C library does locking, allocation and thread-local look-ups for both the driver and pinlane. Waiting is a spin or a system call.",
+            table(["Work", "Time", "Driver", "C library", "Waiting", "pinlane and the loop"], rows),
         ]
     if results.skipped:
         parts += ["### Skipped", "\n".join(f"- {skip}" for skip in skips(results))]

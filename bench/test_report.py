@@ -66,9 +66,9 @@ class ReportTest(unittest.TestCase):
         self.assertEqual(rows, [("4×", True), ("60%", False)])
 
     def test_a_profile_gives_the_rest_and_a_figure_without_one_gives_no_row(self) -> None:
-        sampled = {**WARM[0], "driver_share": 0.25, "waiting_share": 0.05}
+        sampled = {**WARM[0], "driver_share": 0.25, "libc_share": 0.1, "waiting_share": 0.05}
         [row] = report.profiles(self.read([sampled]))
-        self.assertEqual(row[1:], ["10 ns", "25%", "5%", "70%"])
+        self.assertEqual(row[1:], ["10 ns", "25%", "10%", "5%", "60%"])
         self.assertEqual(list(report.profiles(self.read(WARM))), [])
 
     def test_only_the_marked_part_of_the_page_changes(self) -> None:

@@ -33,9 +33,9 @@ bool is_waiting(const std::uint8_t *next) {
     return is(next, syscall) || (!starts_page && (is(next - 2, pause) || is(next - 2, syscall)));
 }
 
-bool is_in_driver(const std::uint8_t *next) {
+bool is_in(const char *library, const std::uint8_t *next) {
     Dl_info found;
-    return dladdr(next, &found) && std::strstr(found.dli_fname, "libcuda.so");
+    return dladdr(next, &found) && std::strstr(found.dli_fname, library);
 }
 
 }  // namespace
@@ -65,13 +65,16 @@ Figures shares(const Interruptions &samples) {
     if (samples.size() < fewest_samples) return {};
     std::map<const std::uint8_t *, double> places;
     for (const std::uint8_t *next : samples) places[next] += 1.0 / samples.size();
-    double driver = 0, waiting = 0;
+    double driver = 0, libc = 0, waiting = 0;
     for (const auto &[next, share] : places) {
         if (is_waiting(next)) {
             waiting += share;
-        } else if (is_in_driver(next)) {
+        } else if (is_in("libcuda.so", next)) {
             driver += share;
+        } else if (is_in("libc.so", next) || is_in("libpthread.so", next) ||
+                   is_in("ld-linux", next)) {
+            libc += share;
         }
     }
-    return {{"driver_share", driver}, {"waiting_share", waiting}};
+    return {{"driver_share", driver}, {"libc_share", libc}, {"waiting_share", waiting}};
 }

@@ -24,6 +24,6 @@ class Sampler {
     bool has_timer_;
 };
 
-/// `driver_share` of the samples are in the driver's code, and `waiting_share` in a system call or
-/// a spin. Nothing if there are too few to tell.
+/// `driver_share` of the samples are in the driver's code, `libc_share` in the C library's, and
+/// `waiting_share` in a system call or a spin. Nothing if there are too few to tell.
 Figures shares(const Interruptions &samples);

@@ -58,7 +58,9 @@ pub fn run(threads: usize, work: impl Fn() + Sync) {
     let job = Arc::new(Job { work: Some(work).into(), panic: None.into() });
     job.work_on(threads);
     *job.work.write() = None;
-    job.panic.lock().take().map(resume_unwind);
+    if let Some(panic) = job.panic.lock().take() {
+        resume_unwind(panic);
+    }
 }
 
 impl Job {

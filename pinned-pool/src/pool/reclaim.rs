@@ -146,7 +146,8 @@ impl Shared {
                 };
                 std::thread::sleep(nap.min(left));
                 nap = LONGEST_NAP.min(nap * 2);
-                (gathered, last_resort) = (false, !fits_at_all(preferred));
+                // Recording a fence would wait for the unpinning that is under way.
+                (gathered, last_resort) = (leaving > 0, !fits_at_all(preferred));
             } else {
                 return Err(shortage);
             }

@@ -3,6 +3,8 @@
 //! Every idle span of an arena is safe in the order of its stream, so that stream takes it without
 //! asking. Anyone else first clears the fence of the span's block. A free that finds that fence
 //! closed replaces it, so whoever has cleared one checks under the lock that it is still there.
+//!
+//! The warm paths force their closures inline: as calls they would make a take and free a tenth longer.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -61,15 +63,6 @@ impl State {
     }
 }
 
-/// Makes a block's `fence` the stream's open one, unless the stream has just been detached.
-#[inline(always)]
-fn cover(fence: &mut Fence, attachment: &Attachment) -> Option<()> {
-    if !fence.is_open() {
-        *fence = attachment.late_fence()?;
-    }
-    Some(())
-}
-
 impl Arena {
     pub fn new(region: Arc<Region>, stream: Option<StreamId>) -> Self {
         let (spare_fence, seems_attached, hits) = Default::default();
@@ -86,7 +79,10 @@ impl Arena {
         self.region.count_in().then_some(())?;
         let address = self.hit(
             #[inline(always)]
-            |state| state.attached_as(stream)?.0.take(take),
+            |state| {
+                let (spans, _) = state.attached_as(stream)?;
+                spans.take(take)
+            },
         );
         if address.is_none() {
             self.region.count_out();
@@ -100,10 +96,13 @@ impl Arena {
         if !self.seems_attached.load(Relaxed) || stream.is_capturing().ok()? {
             return None;
         }
-        self.state.with(|state| {
-            let (spans, attachment) = state.attached_as(stream)?;
-            spans.free(address, |fence| cover(fence, attachment))
-        })?;
+        self.state.with(
+            #[inline(always)]
+            |state| {
+                let (spans, attachment) = state.attached_as(stream)?;
+                spans.free(address, attachment)
+            },
+        )?;
         self.region.count_out();
         Some(())
     }
@@ -111,9 +110,10 @@ impl Arena {
     /// Runs `take` under the lock, and counts it if it finds a span.
     #[inline(always)]
     pub fn hit(&self, take: impl FnOnce(&mut State) -> Option<u64>) -> Option<u64> {
-        self.state.with(|state| {
-            take(state).inspect(|_| self.hits.store(self.hits.load(Relaxed) + 1, Relaxed))
-        })
+        self.state.with(
+            #[inline(always)]
+            |state| take(state).inspect(|_| self.hits.store(self.hits.load(Relaxed) + 1, Relaxed)),
+        )
     }
 
     pub fn hits(&self) -> u64 {
@@ -138,7 +138,7 @@ impl Arena {
             self.seems_attached.store(attachment.is_some() && !self.region.config.debug, Relaxed);
             let covered = self.state.with(|state| {
                 state.attachment = attachment.clone().filter(|_| !state.closed);
-                cover(state.spans.fence_mut(span), attachment.as_ref()?)?;
+                state.spans.block_mut(span).cover(attachment.as_ref()?)?;
                 state.spans.make_idle(span);
                 Some(())
             });
@@ -148,7 +148,7 @@ impl Arena {
         }
         spare.record_again(stream, self.context)?;
         self.state.with(|state| {
-            std::mem::swap(state.spans.fence_mut(span), &mut *spare);
+            std::mem::swap(&mut state.spans.block_mut(span).fence, &mut *spare);
             state.spans.make_idle(span);
         });
         Ok(())

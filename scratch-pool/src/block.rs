@@ -1,7 +1,7 @@
 //! What the pool takes from the driver.
 
 use pinlane_driver::Fence;
-use pinlane_driver::internal::DeviceMemory;
+use pinlane_driver::internal::{Attachment, DeviceMemory};
 
 /// While there is room a block serves one tier, so that a small buffer does not tie a huge block down.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,4 +30,15 @@ pub(crate) struct Block {
     pub tier: Tier,
     /// Covers the work on every idle span. Only other streams and the card need wait for it.
     pub fence: Fence,
+}
+
+impl Block {
+    /// Puts the block under the stream's open fence, unless the stream has just been detached.
+    #[inline(always)]
+    pub fn cover(&mut self, attachment: &Attachment) -> Option<()> {
+        if !self.fence.is_open() {
+            self.fence = attachment.late_fence()?;
+        }
+        Some(())
+    }
 }

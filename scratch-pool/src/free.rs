@@ -28,19 +28,23 @@ pub(crate) fn free(address: u64, stream: RawStream<'_>) -> Result<()> {
         return Ok(());
     }
     process::refuse_if_forked()?;
-    match thread_cache::with_latest_on(stream, |arena| arena.free_if_attached(address, stream)) {
-        Some(()) => Ok(()),
-        None => free_by_address(address, stream),
+    if let Some(arena) = thread_cache::latest_on(stream)
+        && arena.free_if_attached(address, stream).is_some()
+    {
+        return Ok(());
     }
+    free_by_address(address, stream)
 }
 
 #[inline(never)]
 fn free_by_address(address: u64, stream: RawStream<'_>) -> Result<()> {
     let guess = thread_cache::owner_of(address);
-    match guess.as_ref().and_then(|arena| arena.free_if_attached(address, stream)) {
-        Some(()) => Ok(()),
-        None => free_with_fence(guess, address, Some(stream)),
+    if let Some(arena) = &guess
+        && arena.free_if_attached(address, stream).is_some()
+    {
+        return Ok(());
     }
+    free_with_fence(guess, address, Some(stream))
 }
 
 /// Frees a buffer whose context has gone, and its stream with it.

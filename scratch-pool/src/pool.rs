@@ -107,18 +107,27 @@ impl ScratchPool {
         take: Take<'_>,
     ) -> Result<(u64, &'static Context)> {
         process::refuse_if_forked()?;
-        let warm = thread_cache::with_arena_of(self.number, stream, |arena| {
-            Some((arena.take_if_attached(stream, take)?, arena.context))
-        });
-        warm.map_or_else(|| self.take_by_id(stream, take), Ok)
+        let guess = thread_cache::arena_of(self.number, stream);
+        if let Some(arena) = &guess
+            && let Some(address) = arena.take_if_attached(stream, take)
+        {
+            return Ok((address, arena.context));
+        }
+        self.take_by_id(guess, stream, take)
     }
 
     #[inline(never)]
-    fn take_by_id(&self, stream: RawStream<'_>, take: Take<'_>) -> Result<(u64, &'static Context)> {
+    fn take_by_id(
+        &self,
+        guess: Option<Guess>,
+        stream: RawStream<'_>,
+        take: Take<'_>,
+    ) -> Result<(u64, &'static Context)> {
         let id = stream.id()?;
-        let if_same = |arena: &Guess| (arena.stream == id).then(|| arena.clone());
-        let known = thread_cache::with_arena_of(self.number, stream, if_same);
-        let arena = known.map_or_else(|| self.arena_of(stream, id), Ok)?;
+        let arena = match guess {
+            Some(arena) if arena.stream == id => arena,
+            _ => self.arena_of(stream, id)?,
+        };
         let region = &arena.region;
         if !region.count_in() {
             return Err(region.too_many_buffers());

@@ -136,7 +136,7 @@ impl<'a> Supply<'a> {
                 return waiting.take(spans, self.take).map(|it| (it.0, Some(it.1), it.2));
             };
             let span = spans.live_at(address)?;
-            Some((address, None, spans.fence_mut(span).clone()))
+            Some((address, None, spans.block_mut(span).fence.clone()))
         })?;
         if self.make_stream_wait(&fence) {
             self.region.counters.hits.fetch_add(1, Relaxed);

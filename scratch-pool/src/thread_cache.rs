@@ -60,31 +60,22 @@ fn with<R>(visit: impl FnOnce(&mut Guesses) -> Option<R>) -> Option<R> {
     GUESSES.try_with(|guesses| visit(&mut guesses.borrow_mut())).ok()?
 }
 
-/// Visits the arena of `stream` in this pool.
+/// The arena of `stream` in this pool.
 #[inline(always)]
-pub(crate) fn with_arena_of<R>(
-    pool: u64,
-    stream: RawStream<'_>,
-    visit: impl FnOnce(&Guess) -> Option<R>,
-) -> Option<R> {
+pub(crate) fn arena_of(pool: u64, stream: RawStream<'_>) -> Option<Guess> {
     let key = (pool, stream.handle().addr());
-    with(|guesses| {
-        visit(match &guesses.latest {
-            Some((latest, arena)) if *latest == key => arena,
-            _ => guesses.switch_to(key)?,
-        })
+    with(|guesses| match &guesses.latest {
+        Some((latest, arena)) if *latest == key => Some(arena.clone()),
+        _ => guesses.switch_to(key),
     })
 }
 
-/// Visits the arena that the thread last took a buffer from, if that was on `stream`.
+/// The arena that the thread last took a buffer from, if that was on `stream`.
 #[inline(always)]
-pub(crate) fn with_latest_on<R>(
-    stream: RawStream<'_>,
-    visit: impl FnOnce(&Arena) -> Option<R>,
-) -> Option<R> {
+pub(crate) fn latest_on(stream: RawStream<'_>) -> Option<Guess> {
     with(|guesses| {
         let ((_, handle), arena) = guesses.latest.as_ref()?;
-        (*handle == stream.handle().addr() && is_current(arena)).then(|| visit(arena))?
+        (*handle == stream.handle().addr() && is_current(arena)).then(|| arena.clone())
     })
 }
 
@@ -114,8 +105,10 @@ pub(crate) fn note_owner_of(address: u64, arena: &Guess) {
 
 impl Guesses {
     #[inline(never)]
-    fn switch_to(&mut self, key: Key) -> Option<&Guess> {
-        Some(&self.latest.insert((key, self.streams.get(&key)?.clone())).1)
+    fn switch_to(&mut self, key: Key) -> Option<Guess> {
+        let arena = self.streams.get(&key)?;
+        self.latest = Some((key, arena.clone()));
+        Some(arena.clone())
     }
 }
 

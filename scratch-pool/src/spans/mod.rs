@@ -8,6 +8,7 @@ mod blocks;
 mod stacks;
 mod table;
 
+use pinlane_driver::internal::Attachment;
 use pinlane_driver::{ErrorKind, Fence};
 use slab::Slab;
 
@@ -135,17 +136,13 @@ impl Spans {
         }
     }
 
-    /// Ends the buffer at `address` and makes its span idle, if it is out and `cover` succeeds in
-    /// bringing the fence of its block up to date.
+    /// Ends the buffer at `address` and makes its span idle behind the attached stream's open fence.
+    /// Does nothing if the buffer is not out, or the stream has just been detached.
     #[inline(always)]
-    pub fn free(
-        &mut self,
-        address: u64,
-        cover: impl FnOnce(&mut Fence) -> Option<()>,
-    ) -> Option<()> {
+    pub fn free(&mut self, address: u64, attachment: &Attachment) -> Option<()> {
         let id = self.live_at(address)?;
         let span = &mut self.table[id];
-        cover(&mut self.blocks[span.block as BlockId].block.fence)?;
+        self.blocks[span.block as BlockId].block.cover(attachment)?;
         self.live_buffers -= 1;
         self.live_bytes -= span.bytes;
         if let Some(pushed_out) = self.stacks.push(id, span) {
@@ -184,10 +181,9 @@ impl Spans {
         self.table[id].bytes
     }
 
-    /// The fence of the span's block.
     #[inline]
-    pub fn fence_mut(&mut self, id: SpanId) -> &mut Fence {
-        &mut self.blocks[self.table[id].block as BlockId].block.fence
+    pub fn block_mut(&mut self, id: SpanId) -> &mut Block {
+        &mut self.blocks[self.table[id].block as BlockId].block
     }
 
     fn fence_of(&self, id: SpanId) -> &Fence {
@@ -224,13 +220,11 @@ impl Spans {
 
     #[inline(never)]
     fn take_close_fit(&mut self, take @ Take { bytes, .. }: Take<'_>) -> Option<u64> {
-        loop {
-            if let Some(id) = self.merged[Tier::of(bytes) as usize].close_fit(&self.table, bytes) {
-                self.cut(id, bytes);
-                return Some(self.hand_out(id, take.tag));
-            }
-            self.merge_stacked().then_some(())?;
-        }
+        let Some(id) = self.merged[Tier::of(bytes) as usize].close_fit(&self.table, bytes) else {
+            return self.merge_stacked().then(|| self.take_close_fit(take))?;
+        };
+        self.cut(id, bytes);
+        Some(self.hand_out(id, take.tag))
     }
 
     /// Takes the lower end of a merged span out of the bins.
@@ -245,18 +239,23 @@ impl Spans {
     /// Shortens a span to `kept` bytes, and returns what is left over, in the same state.
     #[inline(always)]
     fn split(&mut self, id: SpanId, kept: usize) -> Option<SpanId> {
-        let whole = Some(self.table[id]).filter(|whole| whole.bytes > kept)?;
-        let (address, bytes) = (whole.address + kept as u64, whole.bytes - kept);
-        let rest = self.table.insert(Span { address, bytes, below: Some(id), ..whole });
+        let Span { address, bytes, block, tier, state, above, .. } = self.table[id];
+        if bytes == kept {
+            return None;
+        }
+        let (address, bytes, below) = (address + kept as u64, bytes - kept, Some(id));
+        let rest = Span { address, bytes, block, tier, state, below, above, ..Span::default() };
+        let rest = self.table.insert(rest);
         let lower = &mut self.table[id];
         (lower.bytes, lower.above) = (kept, Some(rest));
-        if let Some(above) = whole.above {
+        if let Some(above) = above {
             self.table[above].below = Some(rest);
         }
         Some(rest)
     }
 
     /// Says whether any span was on a stack.
+    #[cold]
     fn merge_stacked(&mut self) -> bool {
         self.stacks.take_all().map(|top| self.merge_stack(top)).count() > 0
     }

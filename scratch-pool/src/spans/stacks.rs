@@ -26,7 +26,10 @@ impl Stacks {
     #[inline(always)]
     pub fn pop(&mut self, table: &Table, bytes: usize) -> Option<SpanId> {
         let stack = scatter(bytes as u64, STACKS);
-        let id = self.tops[stack].filter(|_| self.sizes[stack] == bytes)?;
+        if self.sizes[stack] != bytes {
+            return None;
+        }
+        let id = self.tops[stack]?;
         self.tops[stack] = table[id].next;
         Some(id)
     }

@@ -1,7 +1,7 @@
 //! An arena's spans, found by id or by address.
 //!
-//! The index is chained through the spans themselves. Beside a hash map that makes it a quarter of
-//! the size, and a cut or a merge a few instructions where it would be dozens.
+//! The index is chained through the spans themselves. It is much smaller than a hash map, so more of
+//! it stays in the cache, and cheaper to change at a cut or a merge.
 
 use std::mem;
 use std::num::NonZeroU32;

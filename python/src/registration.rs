@@ -35,7 +35,7 @@ impl Pinning {
     fn close(&self, py: Python<'_>) -> PyResult<()> {
         let held = self.held.lock().unwrap().take();
         let Some((registration, owner)) = held else { return Ok(()) };
-        py.detach(|| registration.end()).map_err(|error| {
+        py.detach(|| registration.unregister()).map_err(|error| {
             // The card may still reach the memory, so it must never be freed.
             std::mem::forget(owner);
             raise(error)

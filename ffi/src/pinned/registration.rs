@@ -65,7 +65,7 @@ pub unsafe extern "C" fn pinlane_host_unregister(
     barrier(|| {
         // SAFETY: the caller gives up NULL or a handle of ours.
         let handle = unsafe { args::take_handle(registration) };
-        Ok(handle.map_or(Ok(()), |handle| handle.0.end())?)
+        Ok(handle.map_or(Ok(()), |handle| handle.0.unregister())?)
     })
 }
 

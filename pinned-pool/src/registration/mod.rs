@@ -25,7 +25,7 @@ pub enum Access {
     ReadOnly,
 }
 
-/// Keeps a range of the caller's memory page-locked. Dropping it is [`Registration::end`].
+/// Keeps a range of the caller's memory page-locked. Dropping it is [`Registration::unregister`].
 #[must_use]
 pub struct Registration(Option<Arc<Pinned>>);
 
@@ -65,7 +65,7 @@ impl Registration {
 
     /// Ends the registration. The last one on a range waits for the GPU, so that the memory may be
     /// freed on return.
-    pub fn end(mut self) -> Result<()> {
+    pub fn unregister(mut self) -> Result<()> {
         self.release()
     }
 

@@ -169,7 +169,7 @@ impl<T, O> Registered<T, O> {
     fn end(&mut self) -> Option<Result<O>> {
         let (registration, owner) = self.held.take()?;
         // Unlocking waits too, but another registration may keep the memory locked.
-        let ended = self.elements.wait().and(registration.end());
+        let ended = self.elements.wait().and(registration.unregister());
         // SAFETY: this is the box that `new` leaked, and nothing borrows from it any more.
         Some(ended.map(|()| *unsafe { Box::from_raw(owner.as_ptr()) }))
     }

@@ -48,7 +48,7 @@ fn one_driver_registration_lasts_until_the_last_handle_ends() {
         assert_eq!((stats(pool).pin_calls, stats(pool).registered_bytes), (1, 16 * KIB));
         for handle in handles {
             assert!(raw::is_pinned(memory.as_ptr(), 16 * KIB).unwrap());
-            handle.unwrap().end().unwrap();
+            handle.unwrap().unregister().unwrap();
         }
         assert!(!is_pinned(memory.as_ptr()));
         assert_eq!((stats(pool).unpin_calls, stats(pool).registered_bytes), (1, 0));
@@ -105,7 +105,7 @@ fn neighbours_on_one_page_are_registered_apart() {
         let (first, _second) = (register(pool, left).unwrap(), register(pool, right).unwrap());
         assert_uploads(pool, left);
         assert_uploads(pool, &memory);
-        first.end().unwrap();
+        first.unregister().unwrap();
         assert!(is_pinned(right.as_ptr()) && !is_pinned(left.as_ptr()));
         assert_uploads(pool, right);
     });
@@ -149,7 +149,7 @@ fn ending_the_last_registration_waits_for_a_copy_in_flight() {
         let (handle, opened) = (register(pool, &memory).unwrap(), stall_briefly(&stream));
         // SAFETY: both outlive the copy.
         unsafe { stream.upload(device.address(), memory.as_ptr(), MIB) };
-        handle.end().unwrap();
+        handle.unregister().unwrap();
         assert!(opened());
         memory.fill(0);
         assert!(device.read() == pattern(MIB));
@@ -178,7 +178,7 @@ fn a_shared_file_mapping_is_a_source_only() {
 #[test]
 fn an_empty_range_is_a_valid_handle_and_a_senseless_one_an_error() {
     with_pool(|pool| {
-        register(pool, &[]).unwrap().end().unwrap();
+        register(pool, &[]).unwrap().unregister().unwrap();
         for (start, bytes) in [(0, 1), (4096, usize::MAX), (4096, 4096)] {
             // SAFETY: nothing is registered.
             let refusal =
@@ -203,7 +203,7 @@ mod simulated {
             let refusal = register_as(&pool, file, Access::ReadOnly);
             refused(refusal, ErrorKind::Unsupported, &["unsupported", "upload"]);
             assert_uploads(&pool, file);
-            register_as(&pool, &heap, Access::ReadOnly).unwrap().end().unwrap();
+            register_as(&pool, &heap, Access::ReadOnly).unwrap().unregister().unwrap();
         });
     }
 
@@ -227,7 +227,7 @@ mod simulated {
             std::thread::scope(|scope| {
                 scope.spawn(|| register(pool, &first).unwrap());
                 hold.wait_until_held();
-                register(pool, &second).unwrap().end().unwrap();
+                register(pool, &second).unwrap().unregister().unwrap();
                 hold.release();
             });
         });
@@ -239,9 +239,9 @@ mod simulated {
             let memory = pattern(KIB);
             let handle = register(pool, &memory).unwrap();
             sim::fail("cuMemHostUnregister").once();
-            refused(handle.end(), ErrorKind::Driver, &["must stay allocated"]);
+            refused(handle.unregister(), ErrorKind::Driver, &["must stay allocated"]);
             assert_eq!((stats(pool).registered_bytes, pool.budget().used_bytes()), (KIB, KIB));
-            register(pool, &memory).unwrap().end().unwrap();
+            register(pool, &memory).unwrap().unregister().unwrap();
             assert!(!is_pinned(memory.as_ptr()));
             assert_eq!((stats(pool).registered_bytes, pool.budget().used_bytes()), (0, 0));
         });

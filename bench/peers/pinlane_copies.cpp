@@ -27,12 +27,11 @@ struct Way {
 };
 
 /// The time until a copy has arrived. Short ones are repeated.
-double time_ns(const Way &way, CUstream stream) {
+double time_ns(const Way &way) {
     const Stopwatch watch;
     int copies = 0;
     do {
         way.copy();
-        check(cuStreamSynchronize(stream), "copy");
         ++copies;
     } while (watch.seconds() < 0.002);
     return 1e9 * watch.seconds() / copies;
@@ -42,27 +41,31 @@ Figures copies(Direction direction, std::size_t bytes) {
     static const Memory memory;
     const CUstream stream = numbered_stream(0);
     const bool is_upload = direction == Direction::upload;
+    const auto wait = [&] { check(cuStreamSynchronize(stream), "copy"); };
     const auto by_pinlane = [&] {
         check_status(
             is_upload ? pinlane_upload(nullptr, memory.device, memory.pageable, bytes, stream)
                       : pinlane_download(nullptr, memory.pageable, memory.device, bytes, stream));
+        // A download has arrived when the call returns.
+        if (is_upload) wait();
     };
     const auto by_driver = [&](void *host) {
         check(is_upload ? cuMemcpyHtoDAsync(address(memory.device), host, bytes, stream)
                         : cuMemcpyDtoHAsync(host, address(memory.device), bytes, stream),
               "queue a copy");
+        wait();
     };
     std::array<Way, 3> ways{{{"ns", by_pinlane},
                              {"pageable_ns", [&] { by_driver(memory.pageable); }},
                              {"pinned_ns", [&] { by_driver(memory.pinned); }}}};
-    time_ns(ways[0], stream);
+    time_ns(ways[0]);
 
     // A shared host's memory bandwidth drifts, so the ways take turns, in a changing order.
     const Stopwatch all;
     for (int round = 0; round < 5 || (round < 9 && all.seconds() < 0.6); ++round) {
         for (std::size_t turn = 0; turn < ways.size(); ++turn) {
             Way &way = ways[(round + turn) % ways.size()];
-            way.times.push_back(time_ns(way, stream));
+            way.times.push_back(time_ns(way));
         }
     }
     const auto [fastest, slowest] = std::minmax_element(ways[0].times.begin(), ways[0].times.end());

@@ -1,12 +1,16 @@
 //! Copies between a card and any host memory.
 
+mod ring;
 mod staged;
 
 use once_cell::sync::OnceCell;
 use pinlane_driver::internal::direct_range_at;
 use pinlane_driver::{Card, Error, ErrorKind, Fence, RawStream, Result};
 
-use crate::PinnedPool;
+use crate::{PinnedPool, registration};
+
+/// The driver's answer to a copy that runs out of a pinned range, among others.
+const INVALID_VALUE: i32 = 1;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Direction {
@@ -51,13 +55,38 @@ impl Transfer {
     /// Both ranges must be valid, and the host's not touched by anyone else, until this returns.
     /// The device's must stay valid until the stream has got past the copy.
     pub unsafe fn run(self, pool: &PinnedPool, stream: RawStream<'_>) -> Result<()> {
-        if self.bytes > 0 && stream.is_capturing()? {
+        if self.bytes == 0 {
+            return Ok(());
+        }
+        if stream.is_capturing()? {
             return Err(capturing());
+        }
+        // Asking what the memory is takes a twentieth of a small copy's time, so do that meanwhile.
+        if self.bytes < staged::WORTHWHILE && !self.may_be_forbidden() {
+            // SAFETY: the caller's promises; what is still in flight is waited for.
+            match unsafe { self.queue(stream) } {
+                Ok(()) if self.is_staged_by_the_driver() => return Ok(()),
+                Ok(()) => return wait(stream),
+                Err(error) if error.driver_code() != Some(INVALID_VALUE) => return Err(error),
+                Err(_) => {}
+            }
         }
         let mut in_flight = false;
         // SAFETY: the caller's promises; what is still in flight is waited for, even on failure.
         let queued = unsafe { self.queue_parts(pool, stream, &mut in_flight) };
         queued.and(if in_flight { wait(stream) } else { Ok(()) })
+    }
+
+    /// Whether this could be a download into memory that is registered read-only.
+    fn may_be_forbidden(self) -> bool {
+        self.direction == Direction::Down && registration::any_has_been_read_only()
+    }
+
+    /// Whether the driver is known to have done with the host memory once the copy is queued.
+    fn is_staged_by_the_driver(self) -> bool {
+        self.direction == Direction::Up
+            && matches!(driver_stages_pageable_memory(), Ok(true))
+            && matches!(direct_range_at(self.host), Ok(None))
     }
 
     /// Copies, and returns a fence that passes when the host memory is the caller's again.
@@ -121,10 +150,14 @@ impl Transfer {
             if staged::copy(self, pool, stream)? {
                 return Ok(());
             }
-            // The driver stages it, and has done with the host memory when it returns.
-            let stages = driver_stages_pageable_memory()?;
-            self.queue(stream).inspect(|()| *in_flight |= !stages)
+            self.queue(stream)?;
         }
+        match self.direction {
+            Direction::Up => *in_flight |= !matches!(driver_stages_pageable_memory(), Ok(true)),
+            // The driver has always waited by itself, but does not promise to.
+            Direction::Down => wait(stream)?,
+        }
+        Ok(())
     }
 }
 

@@ -4,7 +4,7 @@ mod registry;
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use pinlane_driver::internal::{Context, Pinning, mappings_of, pinned_range_at, process};
 use pinlane_driver::{Error, ErrorKind, Result};
@@ -38,6 +38,13 @@ struct Pinned {
     charge: parking_lot::Mutex<Option<Charge>>,
 }
 
+static ANY_READ_ONLY: AtomicBool = AtomicBool::new(false);
+
+/// Whether the program has ever asked for a read-only registration.
+pub(crate) fn any_has_been_read_only() -> bool {
+    ANY_READ_ONLY.load(Relaxed)
+}
+
 impl Registration {
     /// # Safety
     ///
@@ -51,6 +58,7 @@ impl Registration {
         if range.is_empty() {
             return Ok(Self(None));
         }
+        ANY_READ_ONLY.fetch_or(access == Access::ReadOnly, Relaxed);
         let context = Context::for_host_memory()?;
         match registry::claim(range.clone(), access)? {
             Claim::Shared(pinned) => Ok(Self(Some(pinned))),

@@ -15,6 +15,10 @@ use super::{Direction, Transfer};
 /// A part is a whole number of these.
 pub(super) const CHUNK: usize = 256 << 10;
 
+/// The card reads slowly what is still in a core's own cache. In an upload this long the threads get
+/// ahead of it, and then writing through the cache is the faster way.
+const LONG_UPLOAD: usize = 128 << 20;
+
 pub(super) struct Ring<'a> {
     transfer: Transfer,
     stream: RawStream<'a>,
@@ -112,6 +116,9 @@ impl<'a> Ring<'a> {
         // piece's last crossing has ended, and its next waits for this chunk to be counted.
         unsafe {
             match self.transfer.direction {
+                Direction::Up if self.transfer.bytes >= LONG_UPLOAD => {
+                    staged.copy_from_nonoverlapping(host, chunk.bytes)
+                }
                 Direction::Up => copy_bypassing_cache(host, staged, chunk.bytes),
                 Direction::Down => copy_bypassing_cache(staged, host, chunk.bytes),
             }

@@ -11,7 +11,7 @@ use crate::{AtLimit, Config, PinnedPool};
 
 const MIB: usize = 1 << 20;
 /// Below this, waking threads costs more than they save.
-pub(super) const WORTHWHILE: usize = 8 * MIB;
+pub(super) const WORTHWHILE: usize = 4 * MIB;
 /// These fill the link.
 const MOST_THREADS: usize = 12;
 const PIECES: usize = 8;
@@ -41,7 +41,7 @@ pub(super) unsafe fn copy(
     if transfer.bytes < WORTHWHILE {
         return Ok(false);
     }
-    let threads = parallel::threads_for(transfer.bytes, 2 * MIB).min(MOST_THREADS);
+    let threads = parallel::threads_for(transfer.bytes.max(8 * MIB), 2 * MIB).min(MOST_THREADS);
     let Some(part) = part_bytes(transfer.bytes, &pool.shared.config()).filter(|_| threads > 1)
     else {
         return Ok(false);

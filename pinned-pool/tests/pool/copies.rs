@@ -26,7 +26,7 @@ fn every_kind_of_stream() -> [Stream; 3] {
 fn odd_sizes_at_odd_addresses_arrive_and_their_neighbours_are_untouched() {
     for_each_backing(|config| {
         let (pool, source) = (PinnedPool::new(config), pattern(22 * MIB));
-        let lens = [0, 1, 4097, MIB + 1, 8 * MIB - 1, 8 * MIB, 8 * MIB + 1, 21 * MIB + 12_345];
+        let lens = [0, 1, 4097, MIB + 1, 4 * MIB - 1, 4 * MIB, 4 * MIB + 1, 21 * MIB + 12_345];
         let streams = every_kind_of_stream();
         for (turn, len) in lens.into_iter().enumerate() {
             let (stream, skew) = (&streams[turn % 3], 1 + 9 * turn);
@@ -42,6 +42,17 @@ fn odd_sizes_at_odd_addresses_arrive_and_their_neighbours_are_untouched() {
             assert!(back == expected && device.read() == expected, "{len} bytes");
         }
         assert_eq!(stats(&pool).live_bytes, 0);
+    });
+}
+
+#[test]
+fn a_copy_that_goes_round_the_largest_ring_twice_arrives() {
+    with_pool(|pool| {
+        let (stream, source) = (Stream::new(), pattern(MIB + 1).repeat(130));
+        let (device, mut back) = (DeviceBuffer::new(source.len()), vec![0; source.len()]);
+        upload(pool, &device, &source, &stream);
+        download(pool, &mut back, &device, &stream);
+        assert!(back == source && device.read() == source);
     });
 }
 
@@ -216,12 +227,24 @@ mod simulated {
         with_pool(|pool| {
             let (device, mut host) = (DeviceBuffer::new(9 * MIB), vec![0u8; 9 * MIB]);
             for stream in every_kind_of_stream() {
-                for call in ["cuMemcpyDtoHAsync", "cuEventRecord", "cuEventSynchronize"] {
+                for (call, nth) in [
+                    ("cuMemcpyHtoDAsync", 5),
+                    ("cuMemcpyDtoHAsync", 5),
+                    ("cuMemcpyDtoHAsync", 9),
+                    ("cuEventRecord", 5),
+                    ("cuEventRecord", 7),
+                    ("cuEventSynchronize", 1),
+                    ("cuEventSynchronize", 5),
+                ] {
                     let injected = sim::faults_injected();
-                    sim::fail(call).nth(5).once();
-                    let (to, from) = (host.as_mut_ptr(), device.address());
-                    // SAFETY: both outlive the call.
-                    let copied = unsafe { raw::download(pool, to, from, 9 * MIB, &on(&stream)) };
+                    sim::fail(call).nth(nth).once();
+                    let (host, on_card, stream) =
+                        (host.as_mut_ptr(), device.address(), on(&stream));
+                    // SAFETY: both outlive the calls.
+                    let copied = unsafe {
+                        raw::upload(pool, on_card, host, 9 * MIB, &stream)
+                            .and_then(|()| raw::download(pool, host, on_card, 9 * MIB, &stream))
+                    };
                     assert_eq!(copied.is_err(), sim::faults_injected() > injected, "{call}");
                     sim::clear_faults();
                     eventually(|| pool.trim(0).is_ok() && sim::pinned_bytes() == 0);

@@ -143,6 +143,7 @@ mod simulated {
                 collect().unwrap();
                 eventually(|| cache.stats().unwrap().waiting_bytes == 0);
                 assert_eq!((read(&new), sim::device_bytes(0)), (vec![2; 8], 2 * MIB));
+                set_capture_safe(false);
             });
         }
     }

@@ -117,6 +117,7 @@ fn under_the_capture_safe_setting_a_plain_drop_is_held_until_collect() {
         capture.end().unwrap();
         collect().unwrap();
         wait_until_empty(cache);
+        set_capture_safe(false);
     });
 }
 

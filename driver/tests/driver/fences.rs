@@ -9,7 +9,7 @@ use pinlane_testkit::{Gate, OwnContext, Stream, bind, eventually, fork, isolated
 
 const MOMENT: Duration = Duration::from_millis(50);
 
-fn on(stream: &Stream) -> RawStream<'_> {
+pub fn on(stream: &Stream) -> RawStream<'_> {
     // SAFETY: the result borrows the stream.
     unsafe { RawStream::from_handle(stream.handle().cast()) }
 }
@@ -117,6 +117,7 @@ fn fences_made_during_a_capture_are_held_and_leave_it_alone() {
         // SAFETY: the graph is gone.
         unsafe { release_graph_buffers() }.unwrap();
         graph.wait().unwrap();
+        set_capture_safe(false);
     });
 }
 

@@ -1,4 +1,7 @@
 //! The CUDA contexts that we have met, and whether they still exist.
+//!
+//! A green context is never listed. Its memory belongs to the primary context and outlives it, so no
+//! [`Witness`] would tell us that its handle has begun to dangle.
 
 use std::cell::Cell;
 use std::marker::PhantomData;
@@ -14,7 +17,7 @@ use crate::event::SpareEvents;
 use crate::memory::pinning::Witness;
 use crate::sync::Apart;
 use crate::turnstile::Turnstile;
-use crate::{Card, Error, ErrorKind, Result};
+use crate::{Card, Error, ErrorKind, RawStream, Result};
 
 /// A context's number, which the driver never reuses. Its handle does come back after a reset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -50,6 +53,7 @@ impl Context {
     }
 
     /// The thread's context. A primary one that was reset is started again, as the runtime does.
+    /// A green one is refused.
     pub fn current() -> Result<Option<&'static Self>> {
         let api = api()?;
         let handle = current_handle(api)?;
@@ -57,7 +61,7 @@ impl Context {
             return Ok(None);
         }
         if let Some(id) = id_of(api, Handle::NULL)? {
-            return Self::meet(handle, id).map(Some);
+            return Self::meet(handle, id)?.ok_or_else(green).map(Some);
         }
         let reset = find(|known| known.handle == handle && known.witness.is_none());
         reset.map(|old| Self::primary(old.card)).transpose()
@@ -69,7 +73,11 @@ impl Context {
     pub fn meet_current() -> Result<()> {
         thread_local!(static MET: Cell<Option<ContextId>> = const { Cell::new(None) });
         if let Some(id) = Self::current_id().filter(|&id| MET.get() != Some(id)) {
-            Self::meet(current_handle(api()?)?, id)?;
+            let api = api()?;
+            // An event on a primary context covers its green ones.
+            if Self::meet(current_handle(api)?, id)?.is_none() && !api.has_context_events() {
+                return Err(green());
+            }
             MET.set(Some(id));
         }
         Ok(())
@@ -123,9 +131,9 @@ impl Context {
         Ok(Self::list(handle, id, card, None))
     }
 
-    /// The context behind a handle that the caller knows to be valid.
+    /// The context behind a handle that the caller knows to be valid. A green one is refused.
     pub(crate) fn of_handle(handle: Handle) -> Result<&'static Self> {
-        Self::meet(handle, id_of(api()?, handle)?.ok_or_else(destroyed)?)
+        Self::meet(handle, id_of(api()?, handle)?.ok_or_else(destroyed)?)?.ok_or_else(green)
     }
 
     /// Every active primary context, and every other live one that we have met.
@@ -153,9 +161,10 @@ impl Context {
         self.card == card && self.is_primary()
     }
 
-    fn meet(handle: Handle, id: ContextId) -> Result<&'static Self> {
+    /// Lists a context if it is new. `None` for a green one.
+    fn meet(handle: Handle, id: ContextId) -> Result<Option<&'static Self>> {
         if let Some(known) = find(|known| known.id == id) {
-            return Ok(known);
+            return Ok(Some(known));
         }
         let api = api()?;
         let _entered = Entered::new(api, handle)?;
@@ -163,8 +172,9 @@ impl Context {
         // SAFETY: the pointer is to a live local.
         unsafe { api.cuCtxGetDevice(&mut card.0) }.check()?;
         match has_active_primary(card)?.then(|| Self::primary(card)).transpose()? {
-            Some(primary) if primary.id == id => Ok(primary),
-            _ => Ok(Self::list(handle, id, card, Some(Witness::new()?))),
+            Some(primary) if primary.id == id => Ok(Some(primary)),
+            _ if current_is_green(api)? => Ok(None),
+            _ => Ok(Some(Self::list(handle, id, card, Some(Witness::new()?)))),
         }
     }
 
@@ -291,6 +301,32 @@ fn has_active_primary(card: Card) -> Result<bool> {
     Ok(active != 0)
 }
 
+/// Whether the thread's context is a green one, which the driver tells of any of its streams.
+fn current_is_green(api: &Api) -> Result<bool> {
+    if !RawStream::LEGACY.is_capturing()? {
+        return is_green(api, Handle::LEGACY_STREAM);
+    }
+    // Naming the legacy stream now might ruin the capture of a stream that synchronises with it.
+    let mut stream = Handle::NULL;
+    // SAFETY: the pointer is to a live local.
+    unsafe { api.cuStreamCreate(&mut stream, STREAM_NON_BLOCKING) }.check()?;
+    let answer = is_green(api, stream);
+    // SAFETY: the stream is ours, and is not used again.
+    api::undo(|| unsafe { api.cuStreamDestroy_v2(stream) });
+    answer
+}
+
+fn is_green(api: &Api, stream: Handle) -> Result<bool> {
+    let mut green = Handle::NULL;
+    // SAFETY: callers pass a live stream; the pointer is to a live local.
+    let status = unsafe { api.cuStreamGetGreenCtx(stream, &mut green) };
+    match status.code {
+        // A driver without this call has no green contexts.
+        NOT_SUPPORTED => Ok(false),
+        _ => status.check().map(|()| green != Handle::NULL),
+    }
+}
+
 pub(crate) fn current_handle(api: &Api) -> Result<Handle> {
     let mut handle = Handle::NULL;
     // SAFETY: the pointer is to a live local.
@@ -311,4 +347,13 @@ fn id_of(api: &Api, handle: Handle) -> Result<Option<ContextId>> {
 
 pub(crate) fn destroyed() -> Error {
     Error::new(ErrorKind::NoContext, "the CUDA context has been reset or destroyed")
+}
+
+#[cold]
+fn green() -> Error {
+    Error::new(
+        ErrorKind::Unsupported,
+        "green contexts and their streams are unsupported; make the card's primary context \
+         current for this call, and name one of its streams",
+    )
 }

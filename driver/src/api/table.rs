@@ -129,5 +129,6 @@ entry_points! {
     }
     optional {
         cuCtxRecordEvent(context: Handle, event: Handle);
+        cuStreamGetGreenCtx(stream: Handle, green: *mut Handle);
     }
 }

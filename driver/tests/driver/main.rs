@@ -3,4 +3,5 @@
 
 mod cards;
 mod fences;
+mod green;
 mod loading;

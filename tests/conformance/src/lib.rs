@@ -12,6 +12,7 @@ mod raw;
 mod capture;
 mod contexts;
 mod copies;
+mod green;
 mod memory;
 mod registration;
 mod safe_api;

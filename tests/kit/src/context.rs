@@ -104,6 +104,53 @@ impl Drop for OwnContext {
     }
 }
 
+/// A green context on 16 of card 0's multiprocessors. Drop its streams before it.
+#[derive(Debug)]
+pub struct GreenContext(sys::CUgreenCtx);
+
+impl GreenContext {
+    /// Creates it, and leaves the thread's context as it is.
+    #[track_caller]
+    #[expect(clippy::new_without_default, reason = "it calls the driver")]
+    pub fn new() -> Self {
+        init();
+        let kind = sys::CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM;
+        let flags = sys::CUgreenCtxCreate_flags::CU_GREEN_CTX_DEFAULT_STREAM as u32;
+        // SAFETY: each call writes its output, and the other pointers are to live locals.
+        unsafe {
+            let whole = output(|out| sys::cuDeviceGetDevResource(0, out, kind));
+            let (mut groups, mut rest) = (1, whole);
+            let mut part = output(|out| {
+                sys::cuDevSmResourceSplitByCount(out, &mut groups, &whole, &mut rest, 0, 16)
+            });
+            let description = output(|out| sys::cuDevResourceGenerateDesc(out, &mut part, 1));
+            Self(output(|out| sys::cuGreenCtxCreate(out, description, 0, flags)))
+        }
+    }
+
+    /// The raw handle.
+    pub fn handle(&self) -> sys::CUgreenCtx {
+        self.0
+    }
+
+    /// Runs `action` with it current.
+    #[track_caller]
+    pub fn enter<T>(&self, action: impl FnOnce() -> T) -> T {
+        // SAFETY: the context lives as long as `self`, and the call writes its output.
+        let context = unsafe { output(|out| sys::cuCtxFromGreenCtx(out, self.0)) };
+        Owner { context: context as usize, ended_before: 0 }.enter(action)
+    }
+}
+
+impl Drop for GreenContext {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            // SAFETY: the context is ours, and is current only within `enter`.
+            check(unsafe { sys::cuGreenCtxDestroy(self.0) });
+        }
+    }
+}
+
 /// The context in which something was made.
 #[derive(Debug)]
 pub(crate) struct Owner {

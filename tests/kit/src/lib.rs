@@ -26,7 +26,7 @@
 //! |---|---|
 //! | Give a test its own process, and so its own driver | [`isolated`] |
 //! | Choose the simulated machine, or break the driver | [`Isolated`] |
-//! | Get a context | [`bind`], [`unbind`], [`current_context`], [`OwnContext`], [`reset`] |
+//! | Get a context | [`bind`], [`unbind`], [`current_context`], [`OwnContext`], [`GreenContext`], [`reset`] |
 //! | Queue work | [`Stream`], [`Event`], [`Stream::begin_capture`] |
 //! | Keep it from running | [`Gate`] |
 //! | Have memory to copy | [`DeviceBuffer`], [`HostBuffer`], [`read_device`], [`is_pinned`] |
@@ -55,7 +55,7 @@ mod process;
 pub mod sim;
 mod stream;
 
-pub use context::{OwnContext, bind, card_count, current_context, reset, unbind};
+pub use context::{GreenContext, OwnContext, bind, card_count, current_context, reset, unbind};
 pub use cudarc;
 pub use cudarc::driver::sys;
 pub use driver::{check, output};

@@ -105,3 +105,13 @@ pub struct AccessDescription {
     pub location: Location,
     pub flags: u32,
 }
+
+/// `CUdevResource`, for multiprocessors.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Resource {
+    pub kind: u32,
+    pub internal: [u32; 23],
+    pub multiprocessors: u32,
+    pub rest: [u32; 11],
+}

@@ -58,7 +58,7 @@ pub fn info(free: Out<usize>, total: Out<usize>) -> Result {
 
 pub fn alloc(out: Out<Address>, len: usize) -> Result {
     let mut driver = driver();
-    let (context, card) = driver.current()?;
+    let (context, card) = driver.current_owner()?;
     driver.ruin_strict_captures()?;
     require(len > 0, Error::INVALID_VALUE)?;
     out.set(driver.alloc_on_card(len, card, context)?)
@@ -100,7 +100,7 @@ pub fn free_async(start: Address, stream: Handle) -> Result {
 
 pub fn alloc_host(out: Out<Address>, len: usize, flags: u32) -> Result {
     let mut driver = driver();
-    let (context, card) = driver.current()?;
+    let (context, card) = driver.current_owner()?;
     driver.ruin_strict_captures()?;
     require(flags < 8, Error::INVALID_VALUE)?;
     if len == 0 {

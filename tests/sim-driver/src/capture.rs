@@ -75,8 +75,8 @@ impl Driver {
     }
 
     /// For calls that are about all of a context's work. No mode makes them harmless.
-    pub fn ruin_captures_in(&mut self, context: Handle) -> Result {
-        self.ruin(|capture| capture.context == context, Error::STREAM_CAPTURE_UNSUPPORTED)
+    pub fn ruin_captures_in(&mut self, contexts: &[Handle]) -> Result {
+        self.ruin(|capture| contexts.contains(&capture.context), Error::STREAM_CAPTURE_UNSUPPORTED)
     }
 
     /// For calls that a graph cannot hold.

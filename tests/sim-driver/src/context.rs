@@ -15,6 +15,8 @@ const PRIMARY_HANDLES: std::ops::Range<Handle> = 0x1000..0x2000;
 pub struct Context {
     pub id: usize,
     pub card: usize,
+    /// For a green context, the primary one that it is a part of.
+    pub part_of: Option<Handle>,
     /// The legacy stream under `None`, and each thread's own under its id.
     pub default_streams: BTreeMap<Option<usize>, Handle>,
     /// Every queue that may have work, destroyed streams' included.
@@ -22,8 +24,14 @@ pub struct Context {
 }
 
 impl Context {
-    fn new(card: usize) -> Self {
-        Self { id: unique(), card, default_streams: BTreeMap::new(), busy: Vec::new() }
+    pub fn new(card: usize) -> Self {
+        Self {
+            id: unique(),
+            card,
+            part_of: None,
+            default_streams: BTreeMap::new(),
+            busy: Vec::new(),
+        }
     }
 
     pub fn note_work(&mut self, queue: &Arc<Queue>) {
@@ -50,6 +58,29 @@ impl Driver {
         Ok((handle, self.contexts.get(&handle).ok_or(Error::CONTEXT_IS_DESTROYED)?.card))
     }
 
+    /// The context that owns the memory and events made in this one.
+    pub fn owner(&self, handle: Handle) -> Handle {
+        self.contexts.get(&handle).and_then(|context| context.part_of).unwrap_or(handle)
+    }
+
+    /// The [owner](Self::owner) of what the calling thread makes, and its card.
+    pub fn current_owner(&self) -> Result<(Handle, usize)> {
+        self.current().map(|(handle, card)| (self.owner(handle), card))
+    }
+
+    /// A live context and its green ones.
+    fn with_parts(&self, handle: Handle) -> Vec<Handle> {
+        let is_in = |other: &Handle| *other == handle || self.owner(*other) == handle;
+        self.contexts.keys().copied().filter(is_in).collect()
+    }
+
+    /// The work submitted so far to a context and its green ones. Asking ruins their captures.
+    pub fn fence_context(&mut self, handle: Handle) -> Result<Fence> {
+        let parts = self.with_parts(handle);
+        self.ruin_captures_in(&parts)?;
+        Ok(parts.iter().flat_map(|part| &self.contexts[part].busy).collect())
+    }
+
     /// The work submitted so far to one card, or to all.
     pub fn fence_cards(&self, card: Option<usize>) -> Fence {
         let chosen = |context: &&Context| card.is_none_or(|card| context.card == card);
@@ -62,7 +93,7 @@ impl Driver {
     }
 }
 
-fn primary_handle(card: usize) -> Handle {
+pub fn primary_handle(card: usize) -> Handle {
     PRIMARY_HANDLES.start + 16 * card
 }
 
@@ -86,7 +117,9 @@ fn drop_top() {
 }
 
 /// Waits for the context's work, then forgets it and all that was made in it.
-fn tear_down(handle: Handle) {
+pub fn tear_down(handle: Handle) {
+    let parts = driver().with_parts(handle);
+    parts.into_iter().filter(|&part| part != handle).for_each(tear_down);
     let Some(work) = driver().contexts.get(&handle).map(|context| context.fence(|_| true)) else {
         return;
     };
@@ -101,11 +134,15 @@ fn tear_down(handle: Handle) {
 
 pub fn retain_primary(out: Out<Handle>, ordinal: c_int) -> Result {
     let card = card::index(ordinal)?;
-    let mut driver = driver();
     out.set(primary_handle(card))?;
+    retain(card);
+    Ok(())
+}
+
+pub fn retain(card: usize) {
+    let mut driver = driver();
     driver.contexts.entry(primary_handle(card)).or_insert_with(|| Context::new(card));
     *driver.primary_retains.entry(card).or_default() += 1;
-    Ok(())
 }
 
 pub fn release_primary(ordinal: c_int) -> Result {
@@ -196,8 +233,7 @@ pub fn get_id(handle: Handle, out: Out<usize>) -> Result {
 pub fn synchronize() -> Result {
     let mut driver = driver();
     let (handle, _) = driver.current()?;
-    driver.ruin_captures_in(handle)?;
-    let work = driver.context(handle)?.fence(|_| true);
+    let work = driver.fence_context(handle)?;
     drop(driver);
     work.wait();
     Ok(())

@@ -28,7 +28,7 @@ impl Driver {
 
 pub fn create(out: Out<Handle>, flags: u32) -> Result {
     let mut driver = driver();
-    let ((context, _), handle) = (driver.current()?, unique());
+    let ((context, _), handle) = (driver.current_owner()?, unique());
     require(flags < 8, Error::INVALID_VALUE)?;
     out.set(handle)?;
     driver.events.insert(handle, Event { context, record: Record::Never });
@@ -45,7 +45,7 @@ pub fn destroy(handle: Handle) -> Result {
 pub fn record(handle: Handle, stream: Handle) -> Result {
     let mut driver = driver();
     let stream = driver.stream(stream)?;
-    require(driver.event(handle)?.context == stream.context, Error::INVALID_HANDLE)?;
+    require(driver.event(handle)?.context == driver.owner(stream.context), Error::INVALID_HANDLE)?;
     let record = match driver.capture_on(&stream) {
         Some(capture) => Record::Captured(capture.check().map(|()| capture.id)?),
         None => Record::Work(driver.fence_stream(&stream)?),
@@ -58,9 +58,9 @@ pub fn record_context(context: Handle, handle: Handle) -> Result {
     require(CONFIG.driver_version >= 12050, Error::NOT_SUPPORTED)?;
     let mut driver = driver();
     let context = if context == 0 { driver.current()?.0 } else { context };
-    let fence = driver.context(context)?.fence(|_| true);
-    require(driver.event(handle)?.context == context, Error::INVALID_HANDLE)?;
-    driver.ruin_captures_in(context)?;
+    driver.context(context)?;
+    require(driver.event(handle)?.context == driver.owner(context), Error::INVALID_HANDLE)?;
+    let fence = driver.fence_context(context)?;
     driver.event(handle)?.record = Record::Work(fence);
     Ok(())
 }

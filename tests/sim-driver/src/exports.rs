@@ -8,8 +8,8 @@
 use std::ffi::{c_char, c_int};
 
 use crate::abi::{AccessDescription, Address, AllocationProperties, Handle, HostFn};
-use crate::abi::{AnyOut, In, InOut, Out};
-use crate::{allocation, calls, capture, card, context, copy, event, pointer};
+use crate::abi::{AnyOut, In, InOut, Out, Resource};
+use crate::{allocation, calls, capture, card, context, copy, event, green, pointer};
 use crate::{registration, state, status, stream, vmm};
 
 /// `name [symbols | symbols whose stream 0 is the per-thread stream] => function(parameters);`
@@ -78,6 +78,22 @@ exports! {
     cuCtxGetId [cuCtxGetId] => context::get_id(context: Handle, out: Out<usize>);
     cuCtxSynchronize [cuCtxSynchronize] => context::synchronize();
     cuCtxRecordEvent [cuCtxRecordEvent] => event::record_context(context: Handle, event: Handle);
+
+    cuDeviceGetDevResource [cuDeviceGetDevResource]
+        => green::resource_of(card: c_int, out: Out<Resource>, kind: u32);
+    cuDevSmResourceSplitByCount [cuDevSmResourceSplitByCount]
+        => green::split(
+            out: Out<Resource>, groups: InOut<u32>, whole: In<Resource>, rest: Out<Resource>, flags: u32, least: u32
+        );
+    cuDevResourceGenerateDesc [cuDevResourceGenerateDesc]
+        => green::describe(out: Out<Handle>, resources: In<Resource>, count: u32);
+    cuGreenCtxCreate [cuGreenCtxCreate]
+        => green::create(out: Out<Handle>, description: Handle, card: c_int, flags: u32);
+    cuGreenCtxDestroy [cuGreenCtxDestroy] => green::destroy(green: Handle);
+    cuCtxFromGreenCtx [cuCtxFromGreenCtx] => green::as_context(out: Out<Handle>, green: Handle);
+    cuGreenCtxStreamCreate [cuGreenCtxStreamCreate]
+        => green::create_stream(out: Out<Handle>, green: Handle, flags: u32, priority: c_int);
+    cuStreamGetGreenCtx [cuStreamGetGreenCtx] => green::of_stream(stream: Handle, out: Out<Handle>);
 
     cuStreamCreate [cuStreamCreate] => stream::create(out: Out<Handle>, flags: u32);
     cuStreamCreateWithPriority [cuStreamCreateWithPriority]

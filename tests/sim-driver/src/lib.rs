@@ -18,6 +18,7 @@ mod controls;
 mod copy;
 mod event;
 mod exports;
+mod green;
 mod pages;
 mod pointer;
 mod queue;

@@ -14,7 +14,7 @@ const READ_ONLY: u32 = 8;
 
 pub fn register(start: Address, len: usize, flags: u32) -> Result {
     let mut driver = driver();
-    let (context, card) = driver.current()?;
+    let (context, card) = driver.current_owner()?;
     driver.ruin_strict_captures()?;
     let read_only = flags & READ_ONLY != 0;
     let supported = if read_only { CONFIG.read_only_registration } else { CONFIG.registration };

@@ -96,8 +96,13 @@ pub fn submit(handle: Handle, prepare: impl FnOnce(&Driver, usize) -> Result<Wor
 }
 
 pub fn create(out: Out<Handle>, flags: u32) -> Result {
+    let (context, _) = driver().current()?;
+    create_in(context, out, flags)
+}
+
+pub fn create_in(context: Handle, out: Out<Handle>, flags: u32) -> Result {
     let mut driver = driver();
-    let (context, card) = driver.current()?;
+    let card = driver.context(context)?.card;
     let queue = Queue::new(match flags {
         0 => Ordering::Blocking,
         1 => Ordering::NonBlocking,

@@ -57,11 +57,17 @@ thread_local! {
 }
 
 impl Block {
-    /// Notes that this thread was just handed the block. It is the likeliest to be freed next, and
-    /// finding a block in the table takes several loads that wait for each other.
-    #[inline]
-    pub fn note_newest(&'static self) {
-        NEWEST.set(Some(self));
+    /// Gives the address of the block that `take` finds, and notes it as the thread's newest. That is
+    /// the likeliest to be freed next, and the table takes several loads that wait for each other.
+    #[inline(always)]
+    pub fn hand_out<E>(take: impl FnOnce() -> Result<BlockRef, E>) -> Result<*mut u8, E> {
+        // Looked up first, where it overlaps with `take`.
+        let newest = std::hint::black_box(NEWEST.with(ptr::from_ref));
+        let block = take()?;
+        let address = block.address();
+        // SAFETY: a local without a destructor lasts as long as its thread.
+        unsafe { &*newest }.set(Some(block));
+        Ok(address as *mut u8)
     }
 
     /// The block whose live buffer starts at `address`.

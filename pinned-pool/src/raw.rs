@@ -17,6 +17,7 @@ use std::ptr;
 use pinlane_driver::internal::{pinned_range_at, process};
 use pinlane_driver::{AsStream, Error, ErrorKind, Fence, Result};
 
+use crate::block::Block;
 use crate::copy::{Direction, Transfer};
 use crate::pool::{self, After};
 pub use crate::registration::{Access, Registration};
@@ -40,7 +41,7 @@ pub fn alloc_cached(pool: &PinnedPool, bytes: usize) -> Option<*mut u8> {
     if bytes == 0 {
         return Some(ptr::null_mut());
     }
-    pool.shared.alloc_cached(bytes).map(|block| block.address() as *mut u8)
+    Block::hand_out(|| pool.shared.alloc_cached(bytes).ok_or(())).ok()
 }
 
 #[inline]
@@ -48,9 +49,7 @@ fn alloc_as(pool: &PinnedPool, bytes: usize, at_limit: Option<AtLimit>) -> Resul
     if bytes == 0 {
         return Ok(ptr::null_mut());
     }
-    let block = pool.shared.alloc(bytes, at_limit)?;
-    block.note_newest();
-    Ok(block.address() as *mut u8)
+    Block::hand_out(|| pool.shared.alloc(bytes, at_limit))
 }
 
 /// Frees a buffer, to be reused only after all GPU work submitted so far, on any card.

@@ -2,7 +2,7 @@
 
 use self::primitives::atomic::{AtomicBool, Ordering};
 pub use self::primitives::*;
-pub use self::visited::{Owner, Visits};
+pub use self::visited::{Owner, Unowned, Visits};
 
 mod visited;
 

@@ -5,6 +5,7 @@
 
 use std::cell::Cell;
 use std::marker::PhantomData;
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::atomic::AtomicBool;
@@ -34,31 +35,67 @@ impl Drop for Leave<'_> {
 /// The owning thread's way to its value. It cannot be shared with another thread.
 pub struct Owner<T>(Arc<Place<T>>, PhantomData<Cell<()>>);
 
+/// An [`Owner`]'s way to its value, which does not keep that alive. It stays on its thread.
+pub struct Unowned<T>(NonNull<Place<T>>);
+
+impl<T> Copy for Unowned<T> {}
+
+impl<T> Clone for Unowned<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
 impl<T> Owner<T> {
     /// Runs `access`, after any visit that is under way. It must not block or call the driver.
     #[inline(always)]
     pub fn with<R>(&self, access: impl FnOnce(&mut T) -> R) -> R {
-        assert!(!self.0.owner_is_in.load(Relaxed), "the owner is in already");
+        self.0.as_owner(access)
+    }
+
+    /// For a thread-local that must have no destructor.
+    pub fn unowned(&self) -> Unowned<T> {
+        Unowned(NonNull::from(&*self.0))
+    }
+}
+
+impl<T> Unowned<T> {
+    /// As [`Owner::with`].
+    ///
+    /// # Safety
+    ///
+    /// The owner must live, on this thread, until this returns.
+    #[inline(always)]
+    pub unsafe fn with<R>(self, access: impl FnOnce(&mut T) -> R) -> R {
+        // SAFETY: the owner keeps the place alive.
+        unsafe { self.0.as_ref() }.as_owner(access)
+    }
+}
+
+impl<T> Place<T> {
+    #[inline(always)]
+    fn as_owner<R>(&self, access: impl FnOnce(&mut T) -> R) -> R {
+        assert!(!self.owner_is_in.load(Relaxed), "the owner is in already");
         if !self.try_enter() {
             self.enter_after_visit();
         }
-        let _leave = Leave(&self.0.owner_is_in);
+        let _leave = Leave(&self.owner_is_in);
         // SAFETY: no visitor is in, and one that comes now waits for our flag.
-        self.0.value.with_mut(|value| access(unsafe { &mut *value }))
+        self.value.with_mut(|value| access(unsafe { &mut *value }))
     }
 
     #[inline]
     fn try_enter(&self) -> bool {
-        self.0.owner_is_in.store(true, Release);
+        self.owner_is_in.store(true, Release);
         light_fence();
-        !self.0.visitor_is_in.load(Acquire)
+        !self.visitor_is_in.load(Acquire)
     }
 
     #[cold]
     fn enter_after_visit(&self) {
         loop {
-            self.0.owner_is_in.store(false, Release);
-            while self.0.visitor_is_in.load(Relaxed) {
+            self.owner_is_in.store(false, Release);
+            while self.visitor_is_in.load(Relaxed) {
                 yield_now();
             }
             if self.try_enter() {

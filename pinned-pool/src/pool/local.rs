@@ -1,6 +1,6 @@
 //! Finding the calling thread's cache for a pool and a context.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -23,9 +23,19 @@ struct Entry {
     local: Rc<Local>,
 }
 
+/// The entry that the thread used last, at the end of fewer pointers. Cleared before any entry goes.
+#[derive(Clone, Copy)]
+struct Recent {
+    pool: *const Shared,
+    context: ContextId,
+    cache: sync::Unowned<ThreadCache>,
+}
+
 sync::thread_local! {
     #[allow(clippy::missing_const_for_thread_local, reason = "loom's macro takes no const block")]
     static ENTRIES: RefCell<Vec<Entry>> = RefCell::new(Vec::new());
+    #[allow(clippy::missing_const_for_thread_local, reason = "loom's macro takes no const block")]
+    static RECENT: Cell<Option<Recent>> = Cell::new(None);
 }
 
 /// Runs `access` on the thread's cache, if it has one.
@@ -35,12 +45,24 @@ pub(super) fn with_cache<R>(
     context: ContextId,
     access: impl FnOnce(&mut ThreadCache) -> R,
 ) -> Option<R> {
+    let cache = match RECENT.with(Cell::get) {
+        Some(recent) if recent.pool == pool && recent.context == context => recent.cache,
+        _ => find_cache(pool, context)?,
+    };
+    // SAFETY: this thread's entry owns the cache, and `access` drops no entry.
+    Some(unsafe { cache.with(access) })
+}
+
+#[cold]
+fn find_cache(pool: *const Shared, context: ContextId) -> Option<sync::Unowned<ThreadCache>> {
     let found = ENTRIES.try_with(|entries| {
         let entries = entries.try_borrow().ok()?;
         let entry = entries.iter().find(|entry| entry.pool == pool && entry.context == context)?;
-        Some(entry.local.cache.with(access))
+        Some(entry.local.cache.unowned())
     });
-    found.ok()?
+    let cache = found.ok()??;
+    RECENT.with(|recent| recent.set(Some(Recent { pool, context, cache })));
+    Some(cache)
 }
 
 /// A live context in which the thread has used `pool`, for a thread that has none current.
@@ -66,6 +88,7 @@ impl Local {
             }
             let local = Self::new(pool, context);
             let mut list = entries.take();
+            RECENT.with(Cell::take);
             list.retain(|entry| entry.local.is_worth_keeping());
             list.push(Entry { pool: key.0, context: key.1, local: local.clone() });
             entries.replace(list);
@@ -88,7 +111,11 @@ impl Local {
 impl Drop for Local {
     fn drop(&mut self) {
         // loom ends a model before it drops the main thread's locals.
-        if !process::is_forked() && !cfg!(loom) {
+        if cfg!(loom) {
+            return;
+        }
+        RECENT.with(Cell::take);
+        if !process::is_forked() {
             self.pool.update(|depot| depot.remove_cache(&self.cache));
         }
     }

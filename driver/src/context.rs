@@ -207,19 +207,24 @@ impl Context {
 
     /// Whether the context has been neither reset nor destroyed. Takes no lock for a primary or a
     /// current one. An error is not a no: work may still be running.
-    #[inline]
+    #[inline(always)]
     pub fn is_alive(&self) -> Result<bool> {
         if self.is_known_gone() {
             return Ok(false);
         }
         let alive = match &self.witness {
             None => id_of(api()?, self.handle)? == Some(self.id),
-            Some(witness) => Self::current_id() == Some(self.id) || witness.is_there()?,
+            Some(witness) => self.is_witnessed(witness)?,
         };
         if !alive {
             self.gone.store(true, Relaxed);
         }
         Ok(alive)
+    }
+
+    #[inline(never)]
+    fn is_witnessed(&self, witness: &Witness) -> Result<bool> {
+        Ok(Self::current_id() == Some(self.id) || witness.is_there()?)
     }
 
     /// Whether this is a primary context. Any other can be destroyed by safe code, through cudarc.
@@ -334,12 +339,13 @@ pub(crate) fn current_handle(api: &Api) -> Result<Handle> {
     Ok(handle)
 }
 
-#[inline]
+#[inline(always)]
 fn id_of(api: &Api, handle: Handle) -> Result<Option<ContextId>> {
     let mut id = 0;
     // SAFETY: callers pass null, a live context, or a primary one, whose handle outlasts a reset.
     let status = unsafe { api.cuCtxGetId(handle, &mut id) };
     match status.code {
+        0 => Ok(Some(ContextId(id))),
         CONTEXT_IS_DESTROYED | INVALID_CONTEXT => Ok(None),
         _ => status.check().map(|()| Some(ContextId(id))),
     }

@@ -114,12 +114,13 @@ impl std::ops::Deref for Api {
 #[derive(Clone, Copy)]
 #[must_use]
 pub(crate) struct Status {
-    call: &'static str,
+    /// A thin pointer, so that a status fits two registers.
+    call: &'static &'static str,
     pub code: i32,
 }
 
 impl Status {
-    #[inline]
+    #[inline(always)]
     pub fn check(self) -> Result<()> {
         if self.code == 0 { Ok(()) } else { Err(self.into_error(loaded().map(|api| &api.table))) }
     }

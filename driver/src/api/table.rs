@@ -35,13 +35,13 @@ macro_rules! entry_points {
             $(#[inline]
             pub unsafe fn $name(&self, $($argument: $type),*) -> Status {
                 // SAFETY: the caller keeps this call's contract.
-                Status { call: stringify!($name), code: unsafe { (self.$name)($($argument),*) } }
+                Status { call: &stringify!($name), code: unsafe { (self.$name)($($argument),*) } }
             })*
 
             $(pub unsafe fn $newer(&self, $($newer_argument: $newer_type),*) -> Status {
                 // SAFETY: the caller keeps this call's contract.
                 let code = self.$newer.map(|entry| unsafe { entry($($newer_argument),*) });
-                Status { call: stringify!($newer), code: code.unwrap_or(NOT_SUPPORTED) }
+                Status { call: &stringify!($newer), code: code.unwrap_or(NOT_SUPPORTED) }
             })*
         }
 

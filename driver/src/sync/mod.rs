@@ -23,7 +23,7 @@ mod primitives {
             Self(value.into())
         }
 
-        #[inline]
+        #[inline(always)]
         pub fn with_mut<R>(&self, access: impl FnOnce(*mut T) -> R) -> R {
             access(self.0.get())
         }
@@ -129,7 +129,7 @@ impl<T> OwnerLock<T> {
     }
 
     /// Runs `access` under the lock. It must not block, call the driver or lock this again.
-    #[inline]
+    #[inline(always)]
     pub fn with<R>(&self, access: impl FnOnce(&mut T) -> R) -> R {
         struct Unlock<'a>(&'a AtomicBool);
         impl Drop for Unlock<'_> {
@@ -144,7 +144,10 @@ impl<T> OwnerLock<T> {
         }
         let _unlock = Unlock(&self.locked);
         // SAFETY: this thread holds the lock, so no other reference to the value exists.
-        self.value.with_mut(|value| access(unsafe { &mut *value }))
+        self.value.with_mut(
+            #[inline(always)]
+            |value| access(unsafe { &mut *value }),
+        )
     }
 
     #[inline]

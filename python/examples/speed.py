@@ -62,7 +62,7 @@ def read_back(counts: np.ndarray) -> None:
     assert np.array_equal(pinned, counts) and np.array_equal(pageable, counts)
 
 
-def allocate(calls: int = 20_000) -> None:
+def allocate(calls: int = 2_000, rounds: int = 30) -> None:
     print("Making and dropping a pinned array: torch.empty(pin_memory=True), pinlane.empty")
     statements = [
         "torch.empty(n, dtype=torch.float32, pin_memory=True)",
@@ -70,10 +70,10 @@ def allocate(calls: int = 20_000) -> None:
     ]
     for kib in (4, 64, 1024, 16384):
         names = {"n": kib * 256, "torch": torch, "pinlane": pinlane, "np": np}
-        theirs, ours = (
-            min(timeit.repeat(statement, number=calls, repeat=5, globals=names)) / calls * 1e9
-            for statement in statements
-        )
+        timers = [timeit.Timer(statement, globals=names) for statement in statements]
+        # They take turns, since a shared host's speed drifts.
+        times = [[timer.timeit(calls) for timer in timers] for _ in range(rounds)]
+        theirs, ours = (min(each) / calls * 1e9 for each in zip(*times, strict=True))
         print(f"  {kib:6} KiB{theirs:9.0f} ns{ours:9.0f} ns{theirs / ours:7.2f}x")
 
 

@@ -2,9 +2,13 @@
 //!
 //! Each transfer costs the link about 10 µs, so the copy crosses it in large *parts*. All threads
 //! fill or empty one part together, a *chunk* at a time, so that the link starts early even so.
+//! Pieces go round in the order in which they are finished, so a thread that loses its core holds
+//! up only one.
 
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 
 use parking_lot::{Condvar, Mutex};
 use pinlane_driver::internal::copy_bypassing_cache;
@@ -23,25 +27,27 @@ pub(super) struct Ring<'a> {
     transfer: Transfer,
     stream: RawStream<'a>,
     part_bytes: usize,
-    pieces: Vec<Piece>,
-    next_chunk: AtomicUsize,
-    failure: OnceLock<Error>,
+    next_part: AtomicUsize,
+    queue: Mutex<Queue>,
+    queue_changed: Condvar,
 }
 
-struct Piece {
-    address: usize,
-    turn: Mutex<Turn>,
-    turned: Condvar,
-}
-
-/// What a piece is being used for.
+/// A piece, in use for one part.
 struct Turn {
-    /// Where its part starts in the copy.
-    start: usize,
+    piece: usize,
+    part: Transfer,
     /// The threads may touch the piece once this has passed.
     crossed: Fence,
-    /// How much of the part they have copied.
-    copied: usize,
+    uncopied: AtomicUsize,
+}
+
+#[derive(Default)]
+struct Queue {
+    /// Those with chunks to draw.
+    turns: VecDeque<Arc<Turn>>,
+    drawn_of_first: usize,
+    drawn_in_all: usize,
+    failure: Option<Error>,
 }
 
 impl<'a> Ring<'a> {
@@ -55,63 +61,55 @@ impl<'a> Ring<'a> {
         transfer: Transfer,
         stream: RawStream<'a>,
         part_bytes: usize,
-        pieces: impl Iterator<Item = usize>,
+        mut pieces: impl Iterator<Item = usize>,
     ) -> Self {
-        let (next_chunk, failure) = Default::default();
-        let mut ring = Self { transfer, stream, part_bytes, pieces: vec![], next_chunk, failure };
-        for (start, address) in (0..).step_by(part_bytes).zip(pieces) {
-            let crossed = match transfer.direction {
-                Direction::Up => Fence::passed(),
-                Direction::Down => ring.cross(start, address).unwrap_or_else(Fence::failed),
-            };
-            let turn = Turn { start, crossed, copied: 0 }.into();
-            ring.pieces.push(Piece { address, turn, turned: Condvar::new() });
-        }
+        let (next_part, queue, queue_changed) = Default::default();
+        let ring = Self { transfer, stream, part_bytes, next_part, queue, queue_changed };
+        let started = pieces.try_for_each(|piece| ring.start_turn(piece, Fence::passed()));
+        started.unwrap_or_else(|error| ring.fail(error));
         ring
     }
 
     /// Copies chunks until none is left, or some thread has failed. Any number of threads may.
     pub fn work(&self) {
-        while let offset = self.next_chunk.fetch_add(CHUNK, Relaxed)
-            && offset < self.transfer.bytes
-            && !self.has_failed()
-        {
-            self.copy_chunk(offset).unwrap_or_else(|error| self.fail(error));
+        while let Some((turn, offset)) = self.draw() {
+            self.copy_chunk(&turn, offset).unwrap_or_else(|error| self.fail(error));
         }
     }
 
     /// Ends the copy for every thread.
     pub fn fail(&self, error: Error) {
-        let _ = self.failure.set(error);
-        for piece in &self.pieces {
-            let _nobody_is_about_to_wait = piece.turn.lock();
-            piece.turned.notify_all();
-        }
-    }
-
-    fn has_failed(&self) -> bool {
-        self.failure.get().is_some()
+        self.queue.lock().failure.get_or_insert(error);
+        self.queue_changed.notify_all();
     }
 
     /// How the copy has ended.
     pub fn outcome(self) -> Result<()> {
-        self.failure.into_inner().map_or(Ok(()), Err)
+        self.queue.into_inner().failure.map_or(Ok(()), Err)
     }
 
-    fn copy_chunk(&self, offset: usize) -> Result<()> {
-        let piece = &self.pieces[offset / self.part_bytes % self.pieces.len()];
-        let start = offset - offset % self.part_bytes;
-        let mut turn = piece.turn.lock();
-        piece.turned.wait_while(&mut turn, |turn| turn.start != start && !self.has_failed());
-        if turn.start != start {
-            return Ok(());
+    /// A chunk's turn, and its offset in the part. Waits if every piece is being finished.
+    fn draw(&self) -> Option<(Arc<Turn>, usize)> {
+        let is_over =
+            |queue: &Queue| queue.failure.is_some() || queue.drawn_in_all == self.transfer.bytes;
+        let mut queue = self.queue.lock();
+        self.queue_changed.wait_while(&mut queue, |it| it.turns.is_empty() && !is_over(it));
+        let turn = queue.turns.front().filter(|_| !is_over(&queue))?.clone();
+        let offset = queue.drawn_of_first;
+        let bytes = turn.part.part(offset, CHUNK).bytes;
+        queue.drawn_in_all += bytes;
+        queue.drawn_of_first += bytes;
+        if queue.drawn_of_first == turn.part.bytes {
+            queue.turns.pop_front();
+            queue.drawn_of_first = 0;
         }
-        let crossed = turn.crossed.clone();
-        drop(turn);
-        crossed.wait()?;
+        Some((turn, offset))
+    }
 
-        let chunk = self.transfer.part(offset, CHUNK);
-        let (host, staged) = (chunk.host as *mut u8, (piece.address + offset - start) as *mut u8);
+    fn copy_chunk(&self, turn: &Turn, offset: usize) -> Result<()> {
+        turn.crossed.wait()?;
+        let chunk = turn.part.part(offset, CHUNK);
+        let (host, staged) = (chunk.host as *mut u8, (turn.piece + offset) as *mut u8);
         // SAFETY: the chunk lies in the ranges that `new` was promised, and is drawn once. The
         // piece's last crossing has ended, and its next waits for this chunk to be counted.
         unsafe {
@@ -123,34 +121,37 @@ impl<'a> Ring<'a> {
                 Direction::Down => copy_bypassing_cache(staged, host, chunk.bytes),
             }
         }
-
-        let mut turn = piece.turn.lock();
-        turn.copied += chunk.bytes;
-        let ends_part = turn.copied == self.transfer.part(start, self.part_bytes).bytes;
-        drop(turn);
-        if ends_part { self.turn_over(piece, start) } else { Ok(()) }
+        if turn.uncopied.fetch_sub(chunk.bytes, AcqRel) > chunk.bytes {
+            return Ok(());
+        }
+        let emptied = match self.transfer.direction {
+            Direction::Up => self.cross(turn.part, turn.piece)?,
+            Direction::Down => Fence::passed(),
+        };
+        self.start_turn(turn.piece, emptied)
     }
 
-    /// Gives the piece to its next part, when the threads have done with the one at `start`.
-    fn turn_over(&self, piece: &Piece, start: usize) -> Result<()> {
-        let next = start + self.pieces.len() * self.part_bytes;
+    /// Gives `piece` to the next part, if there is one. Its old contents are gone once `emptied` passes.
+    fn start_turn(&self, piece: usize, emptied: Fence) -> Result<()> {
+        let start = self.next_part.fetch_add(self.part_bytes, Relaxed);
+        if start >= self.transfer.bytes {
+            return Ok(());
+        }
+        let part = self.transfer.part(start, self.part_bytes);
         let crossed = match self.transfer.direction {
-            Direction::Up => self.cross(start, piece.address)?,
-            Direction::Down => self.cross(next, piece.address)?,
+            Direction::Up => emptied,
+            Direction::Down => self.cross(part, piece)?,
         };
-        *piece.turn.lock() = Turn { start: next, crossed, copied: 0 };
-        piece.turned.notify_all();
+        let turn = Turn { piece, part, crossed, uncopied: part.bytes.into() };
+        self.queue.lock().turns.push_back(turn.into());
+        self.queue_changed.notify_all();
         Ok(())
     }
 
-    /// Queues the part at `start`, if the copy is that long, between the card and `piece`.
-    fn cross(&self, start: usize, piece: usize) -> Result<Fence> {
-        if start >= self.transfer.bytes {
-            return Ok(Fence::passed());
-        }
-        let part = Transfer { host: piece, ..self.transfer.part(start, self.part_bytes) };
+    /// Queues `part` between the card and `piece`.
+    fn cross(&self, part: Transfer, piece: usize) -> Result<Fence> {
         // SAFETY: the promises to `new`; no thread touches the piece until the fence has passed.
-        unsafe { part.queue(self.stream) }?;
+        unsafe { Transfer { host: piece, ..part }.queue(self.stream) }?;
         Fence::after(&self.stream)
     }
 }

@@ -5,7 +5,7 @@ use pinlane_driver::internal::parallel;
 use pinlane_driver::{AsStream, Fence, RawStream, Result, Stream};
 
 use super::ring::{CHUNK, Ring};
-use super::{Transfer, wait};
+use super::{Direction, Transfer, wait};
 use crate::pool::{self, After};
 use crate::{AtLimit, Config, PinnedPool};
 
@@ -67,6 +67,12 @@ pub(super) unsafe fn copy(
         Err(error) => ring.fail(error),
     });
 
+    let outcome = ring.outcome();
+    if outcome.is_err() && transfer.direction == Direction::Down {
+        // Parts may still be queued, and the caller may free their source on return.
+        let _ = wait(route);
+    }
+
     // SAFETY: the buffer is ours, and only copies on this stream have used it.
     let freed = unsafe { pool::free(staging, After::Stream(route)) };
     if bridge.is_some() {
@@ -74,7 +80,7 @@ pub(super) unsafe fn copy(
             .and_then(|done| done.order_before(&stream))
             .or_else(|_| wait(route))?;
     }
-    ring.outcome().and(freed).map(|()| true)
+    outcome.and(freed).map(|()| true)
 }
 
 #[test]

@@ -223,6 +223,22 @@ mod simulated {
     }
 
     #[test]
+    fn a_download_that_fails_has_done_with_its_source() {
+        with_pool(|pool| {
+            let (stream, device) = (Stream::new(), DeviceBuffer::new(9 * MIB));
+            let mut host = vec![0u8; 9 * MIB];
+            download(pool, &mut host, &device, &stream);
+            let opened = stall_briefly(&stream);
+            sim::fail("cuEventRecord").nth(2).once();
+            let (to, from) = (host.as_mut_ptr(), device.address());
+            // SAFETY: both outlive the call.
+            let copied = unsafe { raw::download(pool, to, from, 9 * MIB, &on(&stream)) };
+            assert!(opened());
+            assert_eq!(copied.is_err(), sim::faults_injected() == 1);
+        });
+    }
+
+    #[test]
     fn a_staged_copy_that_fails_halfway_says_so_and_returns_its_pieces() {
         with_pool(|pool| {
             let (device, mut host) = (DeviceBuffer::new(9 * MIB), vec![0u8; 9 * MIB]);

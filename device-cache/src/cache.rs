@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use once_cell::race::OnceBox;
 use pinlane_driver::internal::{Context, destroy_spare_events, env, process};
-use pinlane_driver::{Error, ErrorKind, Result};
+use pinlane_driver::{Card, Error, ErrorKind, Result};
 
 use crate::content_hash::content_hash;
 use crate::entry::Contents;
@@ -49,6 +49,8 @@ impl TableCache {
     /// Every call hashes all of `data`, on several threads if it is large.
     pub fn table_from_content<T: Pod>(&self, data: &[T]) -> Result<Table<T>> {
         let bytes = bytes_of::<T>(data.len())?;
+        // Before any helper thread starts: forks are watched only once the driver is loaded.
+        Card::count()?;
         let data = bytemuck::cast_slice(data);
         let copy = |context| fill::copied(&self.store, context, data);
         self.table(Origin::Content(content_hash(data)), bytes, copy)

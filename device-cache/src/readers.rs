@@ -44,7 +44,9 @@ impl Readers {
     #[cold]
     fn add_failure(&self, error: &Error) {
         let mut streams = self.streams.lock();
-        if !streams.fences.iter().any(|(_, fence)| fence.known_progress() == Progress::Failed) {
+        // A stream's own failed fence does not count: its next one replaces it.
+        let mut lasting = streams.fences.iter().filter(|(on, _)| on.is_none());
+        if !lasting.any(|(_, fence)| fence.known_progress() == Progress::Failed) {
             streams.fences.push((None, Fence::failed(error.clone())));
         }
     }

@@ -2,8 +2,8 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8};
 
 use once_cell::sync::OnceCell;
 use smallvec::{SmallVec, smallvec};
@@ -40,9 +40,14 @@ pub(crate) struct State {
     timeline: Option<Arc<Timeline>>,
     open: AtomicBool,
     mark: OnceCell<Mark>,
-    passed: AtomicBool,
+    /// Leaves `PENDING` once, so that all who share the fence see the same end.
+    progress: AtomicU8,
     failure: OnceCell<Error>,
 }
+
+const PENDING: u8 = 0;
+const PASSED: u8 = 1;
+const FAILED: u8 = 2;
 
 /// What a fence consists of once it is recorded.
 pub(crate) enum Mark {
@@ -133,7 +138,8 @@ impl Fence {
     fn outcome(&self) -> Option<Result<()>> {
         match self.known_progress() {
             Progress::Passed => Some(Ok(())),
-            _ => self.0.as_ref()?.failure.get().cloned().map(Err),
+            Progress::Pending => None,
+            Progress::Failed => self.0.as_ref()?.failure.get().cloned().map(Err),
         }
     }
 
@@ -204,7 +210,11 @@ impl Fence {
 
     /// Stands in for a fence that could not be made.
     pub fn failed(error: Error) -> Self {
-        Self::from_state(Arc::new(State { failure: error.into(), ..State::default() }))
+        Self::from_state(Arc::new(State {
+            progress: FAILED.into(),
+            failure: error.into(),
+            ..State::default()
+        }))
     }
 
     /// Whether sealing a fence on all cards waits for them, as it does before CUDA 12.5.
@@ -282,18 +292,17 @@ impl State {
 
     #[inline]
     fn progress(&self) -> Progress {
-        match self.passed.load(Acquire) {
-            true => Progress::Passed,
-            false if self.failure.get().is_some() => Progress::Failed,
-            false => Progress::Pending,
+        match self.progress.load(Acquire) {
+            PENDING => Progress::Pending,
+            PASSED => Progress::Passed,
+            _ => Progress::Failed,
         }
     }
 
     fn end(&self, outcome: Result<()>) {
-        match outcome {
-            Ok(()) => self.passed.store(true, Release),
-            Err(error) => drop(self.failure.set(error)),
-        }
+        let failure = outcome.map_err(|error| self.failure.get_or_init(|| error));
+        let end = if failure.is_ok() { PASSED } else { FAILED };
+        let _ = self.progress.compare_exchange(PENDING, end, Release, Relaxed);
     }
 
     /// Makes it pending again, if it is just one event that can be recorded in `context`.
@@ -302,7 +311,7 @@ impl State {
         let [event] = &mut events[..] else { return None };
         let is_usable = self.failure.get().is_none() && event.is_ours_in(context);
         is_usable.then(|| {
-            *self.passed.get_mut() = false;
+            *self.progress.get_mut() = PENDING;
             event
         })
     }

@@ -187,6 +187,24 @@ mod simulated {
     }
 
     #[test]
+    fn one_streams_failure_is_not_forgotten_when_another_recovers_from_its_own() {
+        with_cache(|cache| {
+            let [first, second] = [(); 2].map(|()| pinlane_device_cache::Stream::new().unwrap());
+            let table = named(cache, "mask", 64, 1);
+            // SAFETY: no work reads the table.
+            unsafe {
+                table.clone().release_async(&first).unwrap();
+                sim::fail("cuEventRecord").once();
+                assert!(pinlane_driver::Fence::after(&first).is_err());
+                sim::fail("cuStreamGetId").once();
+                assert!(table.clone().release_async(&second).is_err());
+                table.release_async(&first).unwrap();
+            }
+            eventually(|| cache.trim(0).is_ok() && cache.stats().unwrap().set_aside_bytes == 64);
+        });
+    }
+
+    #[test]
     fn releases_on_an_attached_stream_share_one_event_and_fence_no_context() {
         with_cache(|cache| {
             let stream = pinlane_device_cache::Stream::new().unwrap();

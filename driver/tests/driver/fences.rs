@@ -166,6 +166,22 @@ mod simulated {
     }
 
     #[test]
+    fn a_fence_that_has_failed_stays_so_when_another_threads_wait_ends() {
+        isolated(|| {
+            bind(0);
+            let fence = Fence::after(&RawStream::LEGACY).unwrap();
+            std::thread::scope(|scope| {
+                let hold = sim::hold_next("cuEventSynchronize");
+                scope.spawn(|| fence.wait());
+                hold.wait_until_held();
+                sim::fail("cuEventQuery").once();
+                assert!(fence.has_passed().is_err());
+            });
+            assert!(fence.has_passed().is_err());
+        });
+    }
+
+    #[test]
     fn a_fence_that_could_not_be_recorded_again_never_passes() {
         isolated(|| {
             bind(0);

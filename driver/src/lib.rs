@@ -67,6 +67,9 @@ pub mod internal {
     pub use crate::os::{Mapping, copy_bypassing_cache, host_headroom, mappings_of};
     pub use crate::stream::StreamId;
 
+    /// The driver's code for an argument that it refuses.
+    pub const INVALID_VALUE: i32 = crate::api::types::INVALID_VALUE;
+
     /// Settings from `PINLANE_*` environment variables.
     pub mod env {
         pub use crate::env::{bytes, choice, flag};

@@ -4,13 +4,10 @@ mod ring;
 mod staged;
 
 use once_cell::sync::OnceCell;
-use pinlane_driver::internal::direct_range_at;
+use pinlane_driver::internal::{INVALID_VALUE, direct_range_at};
 use pinlane_driver::{Card, Error, ErrorKind, Fence, RawStream, Result};
 
 use crate::{PinnedPool, registration};
-
-/// The driver's answer to a copy that runs out of a pinned range, among others.
-const INVALID_VALUE: i32 = 1;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Direction {
@@ -68,6 +65,7 @@ impl Transfer {
                 Ok(()) if self.is_staged_by_the_driver() => return Ok(()),
                 Ok(()) => return wait(stream),
                 Err(error) if error.driver_code() != Some(INVALID_VALUE) => return Err(error),
+                // It may run out of a pinned range, and can then be made in parts.
                 Err(_) => {}
             }
         }
@@ -85,7 +83,7 @@ impl Transfer {
     /// Whether the driver is known to have done with the host memory once the copy is queued.
     fn is_staged_by_the_driver(self) -> bool {
         self.direction == Direction::Up
-            && matches!(driver_stages_pageable_memory(), Ok(true))
+            && driver_stages_pageable_memory()
             && matches!(direct_range_at(self.host), Ok(None))
     }
 
@@ -153,7 +151,7 @@ impl Transfer {
             self.queue(stream)?;
         }
         match self.direction {
-            Direction::Up => *in_flight |= !matches!(driver_stages_pageable_memory(), Ok(true)),
+            Direction::Up => *in_flight |= !driver_stages_pageable_memory(),
             // The driver has always waited by itself, but does not promise to.
             Direction::Down => wait(stream)?,
         }
@@ -161,10 +159,13 @@ impl Transfer {
     }
 }
 
-fn driver_stages_pageable_memory() -> Result<bool> {
+/// False too if the driver does not say, since waiting for the copy is always safe.
+fn driver_stages_pageable_memory() -> bool {
     static STAGES: OnceCell<bool> = OnceCell::new();
-    let ask = || Card::all()?.try_fold(true, |all, card| Ok(all && !card.reads_pageable_memory()?));
-    STAGES.get_or_try_init(ask).copied()
+    let ask = || -> Result<bool> {
+        Card::all()?.try_fold(true, |all, card| Ok(all && !card.reads_pageable_memory()?))
+    };
+    STAGES.get_or_try_init(ask).is_ok_and(|&stages| stages)
 }
 
 /// Returning while a copy runs would be a race, so a failed wait is tried again another way.

@@ -78,7 +78,9 @@ TEST(the_first_wait_holds_up_another_stream_no_longer_than_cudas_free_does) {
     const double ours = worst_launch(Pinlane(), [] { pinlane::pinned_pool::global().trim(); });
     SAY("beside a 300 ms kernel, a bystander's worst launch %s; CUDA: %s", time_text(ours).c_str(),
         time_text(plain).c_str());
-    testkit::eventually([] { return Pinlane().stats().locked_bytes == 0; });
+    // The first trim may have given up on the buffer before the kernel ended.
+    pinlane::pinned_pool::global().trim();
+    CHECK_EQ(Pinlane().stats().locked_bytes, 0);
     if (on_gpu()) CHECK(ours < 1.1 * plain);
 }
 

@@ -12,6 +12,7 @@ use crate::sys::api::types::*;
 use crate::sys::api::{self, Api, api};
 use crate::sys::os::{self, Pages};
 use crate::sys::parallel;
+use crate::sys::sync::{Global, Mutex};
 use crate::{Card, Error, ErrorKind, Result};
 
 /// One piece of host memory. Dropping it leaks it: only the owner knows when it is unused.
@@ -175,8 +176,14 @@ fn pages(bytes: usize, node: Option<u32>, shared: bool) -> Result<Pages> {
 ///
 /// The pages must have `bytes`, and contents of no value.
 unsafe fn touch(pages: &Pages, bytes: usize) {
+    // Callers that come together would each start helpers for all the cores, and all end late. In
+    // turns, the driver registers one's pages while the next one's are touched.
+    static TURN: Global<Mutex<()>> = Global::new();
+
     let (next, part) = (AtomicUsize::new(0), pages.part_bytes());
-    parallel::run(parallel::threads_for(bytes, part.max(2 * HOST_ALIGNMENT)), || {
+    let threads = parallel::threads_for(bytes, part.max(2 * HOST_ALIGNMENT));
+    let _turn = (threads > 1).then(|| TURN.lock());
+    parallel::run(threads, || {
         while let start = next.fetch_add(part, Relaxed)
             && start < bytes
         {

@@ -111,7 +111,9 @@ def is_lost(row: targets.Row) -> bool:
 
 def overview(results: Results, chart_name: str) -> str:
     """The chart, and the rows that pinlane loses."""
-    rows = (row for section in targets.SECTIONS for row in section.rows(results))
+    # The page on device memory has these, in a table that is easier to read.
+    sections = [each for each in targets.SECTIONS if each.rows is not targets.footprints]
+    rows = (row for section in sections for row in section.rows(results))
     parts = [
         provenance(results),
         f"![pinlane's speed over its peers']({chart_name})",

@@ -2,15 +2,17 @@
 
 use std::ops::Range;
 
-use pinlane_driver::{RawStream, Result};
-use pinlane_runtime::copy::{Lender, Loan, wait};
+use pinlane_driver::internal::Progress;
+use pinlane_driver::internal::wait::{self, Again};
+use pinlane_driver::{Fence, RawStream, Result};
+use pinlane_runtime::copy::{Lender, Loan};
 
 use crate::block::BlockRef;
 use crate::pool::{self, After, AtShortage};
 use crate::{Config, PinnedPool};
 
-/// While the pool has this much waiting, or its share of a limit, a copy waits for its stream before it
-/// pins more pieces.
+/// While the pool has this much waiting, or its share of a limit, a copy waits for some of it to come
+/// back, or for its stream, before it pins more pieces.
 const MOST_AHEAD: usize = 256 << 20;
 
 pub(crate) struct Staging<'a>(pub &'a PinnedPool);
@@ -42,9 +44,14 @@ impl Lender for Staging<'_> {
         if block.is_none() {
             let left = share_of_limit(&self.0.shared.config()).saturating_sub(bytes);
             if self.0.stats()?.waiting_bytes >= MOST_AHEAD.min(left.max(1)) {
-                wait(stream)?;
+                // Waiting for the whole stream would leave the link idle until the next part is filled.
+                let queued = Fence::after(&stream)?;
+                block = wait::until(|| match take(AtShortage::OnlyIdle) {
+                    None if queued.poll() == Progress::Pending => Err(Again::Soon),
+                    found => Ok(found),
+                });
             }
-            block = take(AtShortage::GiveUp);
+            block = block.or_else(|| take(AtShortage::GiveUp));
         }
         Ok(block.map(|block| Buffer { block, bytes }))
     }

@@ -39,7 +39,7 @@ torch, cupy = optional("torch"), optional("cupy")
 
 
 def compare(
-    title: str, theirs: Ways, ours: Ways, target: float | None, calls: int = 1, turns: int = 5
+    title: str, theirs: Ways, ours: Ways, target: float | None, calls: int = 1, turns: int = 7
 ) -> None:
     """Takes the ways in turn, so that a busy moment on the machine hits them all alike."""
     ways = theirs | ours
@@ -247,8 +247,7 @@ def empty() -> None:
 
         title, rival = f"Making and dropping {size // KIB} KiB", {"torch.empty, pinned": theirs}
         plain: Ways = {"pinlane.empty": lambda: pinlane.empty(size, np.uint8)}
-        # Larger arrays that name no stream come back only as fast as the card can be waited for.
-        compare(title, rival, plain, LEVEL if size <= MIB else None, calls=2000)
+        compare(title, rival, plain, LEVEL, calls=2000)
         named: Ways = {"pinlane.empty": lambda: pinlane.empty(size, np.uint8, stream=stream)}
         compare(f"{title} that name their stream", rival, named, LEVEL, calls=2000)
         if size >= 16 * MIB:

@@ -97,3 +97,21 @@ impl State {
         }
     }
 }
+
+#[cfg(not(loom))]
+#[test]
+fn behind_plain_frees_the_allowance_grows_as_the_root_of_the_time() {
+    let allowances = |hides_progress| {
+        [0, 1, 2, 3, 6, 10].map(|doublings| {
+            let is_held_back = |&bytes: &usize| {
+                let again = Some(Again::WhenRung);
+                let backlog =
+                    Backlog { bytes, pieces: bytes, again, hides_progress, ..Backlog::default() };
+                State { doublings, ..State::default() }.admit(&backlog, 1).is_err()
+            };
+            (1..).find(is_held_back).unwrap()
+        })
+    };
+    assert_eq!(allowances(false), [1, 2, 4, 8, 64, 1024]);
+    assert_eq!(allowances(true), [1, 2, 3, 4, 8, 32]);
+}

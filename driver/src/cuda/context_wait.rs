@@ -260,7 +260,7 @@ impl<'a> Calls<'a> {
 
     /// Creating a green context waits for the primary one, with nothing loaded beforehand, and lets other
     /// threads queue work. It serves only until the first loads, because the driver keeps 4 MiB of the card
-    /// each time, and the work that is queued meanwhile may not start before the wait has ended.
+    /// each time, and the work that is queued meanwhile does not start before the wait has ended.
     fn create_green_context(self) -> Result<()> {
         let (api, card) = (self.api()?, self.context.card().0);
         let (mut whole, mut description, mut green) = Default::default();

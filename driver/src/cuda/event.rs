@@ -36,6 +36,18 @@ impl Event {
         event.record(stream).map(|()| event)
     }
 
+    /// As [`Event::on_stream`], if `may_record` says so. It is asked after all that can block, just
+    /// before the driver's call.
+    pub fn on_stream_if(
+        stream: RawStream<'_>,
+        context: &'static Context,
+        may_record: impl FnOnce() -> Result<bool>,
+    ) -> Result<Option<Self>> {
+        let mut event = Self::spare(context)?;
+        let _turn = context.turnstile.enter();
+        may_record()?.then(|| event.record_in_turn(stream).map(|()| event)).transpose()
+    }
+
     /// Whether the event is ours to record on the streams of `context`.
     pub fn is_ours_in(&self, context: &Context) -> bool {
         matches!(self.owner, Owner::Spare(_)) && self.context.id() == context.id()
@@ -44,6 +56,10 @@ impl Event {
     /// Marks the work queued on `stream`, in place of what the event marked before.
     pub fn record(&mut self, stream: RawStream<'_>) -> Result<()> {
         let _turn = self.context.turnstile.enter();
+        self.record_in_turn(stream)
+    }
+
+    fn record_in_turn(&mut self, stream: RawStream<'_>) -> Result<()> {
         // SAFETY: the event is ours, and the stream exists while it is borrowed.
         stream.call(|api| unsafe { api.cuEventRecord(self.handle, stream.handle) }.check())
     }

@@ -128,8 +128,8 @@ impl Attachment {
         self.context
     }
 
-    /// An open fence on the stream, which detaching seals; `None` once it has been detached.
-    /// Calls no driver.
+    /// An open fence on the stream, which detaching seals. `None` once it has been detached, or once
+    /// another thread's seal has met a capture on it. Calls no driver.
     pub fn deferred_fence(&self) -> Option<Fence> {
         self.timeline.open_fence()
     }

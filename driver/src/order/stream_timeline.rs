@@ -1,4 +1,8 @@
 //! The deferred fences of an attached stream. Sealing one records an event on the stream.
+//!
+//! Any thread may seal, while the program may begin a capture on the stream at any moment. The driver
+//! crashes if a record finds a capture that ends before the record has the driver's lock. So we record
+//! only just after asking, and stop deferring on a stream whose captures other threads run into.
 
 use std::sync::Arc;
 
@@ -10,8 +14,8 @@ use crate::cuda::event::Event;
 use crate::cuda::thread_state::Entered;
 use crate::sys::api::api;
 use crate::sys::api::types::Handle;
-use crate::sys::sync::Mutex;
-use crate::sys::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use crate::sys::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use crate::sys::sync::{Mutex, thread_number};
 use crate::{Fence, RawStream, Result};
 
 pub(crate) struct StreamTimeline {
@@ -21,24 +25,26 @@ pub(crate) struct StreamTimeline {
     /// Held across the driver calls of a seal, which opening a fence must not wait for.
     sealing: Mutex<()>,
     ended: AtomicBool,
+    /// The thread that opened the latest fence, and so is taken to be the one that uses the stream.
+    opener: AtomicUsize,
+    /// Another thread has come to seal during a capture.
+    has_collided: AtomicBool,
 }
 
 impl StreamTimeline {
     pub fn new(stream: Handle, context: &'static Context) -> Self {
-        let (open, sealing, ended) = Default::default();
-        Self {
-            stream: RawStream::in_context(stream, context.handle),
-            context,
-            open,
-            sealing,
-            ended,
-        }
+        let stream = RawStream::in_context(stream, context.handle);
+        let (open, sealing, ended, opener, has_collided) = Default::default();
+        Self { stream, context, open, sealing, ended, opener, has_collided }
     }
 
-    /// The open fence, or `None` once the timeline has ended.
+    /// The open fence, or `None` once frees have to record their own.
     pub fn open_fence(self: &Arc<Self>) -> Option<Fence> {
         // Asked under the lock, so that `end` either finds the new fence or prevents it.
-        self.open.join(|| (!self.has_ended()).then(|| self.clone() as _))
+        self.open.join(|| {
+            self.opener.store(thread_number(), SeqCst);
+            (!self.has_ended() && !self.has_collided.load(SeqCst)).then(|| self.clone() as _)
+        })
     }
 
     #[inline]
@@ -54,8 +60,7 @@ impl StreamTimeline {
         fence.seal_with(|| {
             self.context.door.reopen();
             self.inside(self.context.visit()?, || {
-                let event = if self.stream.is_capturing()? { None } else { self.record()? };
-                Ok(event.unwrap_or_else(|| after(graphs::after_graph_of(self.stream).1)))
+                Ok(self.record()?.unwrap_or_else(|| after(graphs::after_graph_of(self.stream).1)))
             })
             .map(|mark| mark.unwrap_or_else(no_work))
         })
@@ -73,10 +78,21 @@ impl StreamTimeline {
         call().map(Some)
     }
 
-    /// `None` if the stream's owner has begun a capture meanwhile, which the event may be part of.
+    /// `None` if the stream is capturing, even if only since the record, which may be part of that.
     fn record(&self) -> Result<Option<Mark>> {
-        let event = Event::on_stream(self.stream, self.context)?;
-        Ok((!self.stream.is_capturing()?).then(|| Mark::event(event)))
+        let is_clear = || self.is_capturing().map(|is_capturing| !is_capturing);
+        let Some(event) = Event::on_stream_if(self.stream, self.context, is_clear)? else {
+            return Ok(None);
+        };
+        Ok(is_clear()?.then(|| Mark::event(event)))
+    }
+
+    fn is_capturing(&self) -> Result<bool> {
+        let is_capturing = self.stream.is_capturing()?;
+        if is_capturing && self.opener.load(SeqCst) != thread_number() {
+            self.has_collided.store(true, SeqCst);
+        }
+        Ok(is_capturing)
     }
 
     fn try_seal(&self, fence: &State) -> Result<()> {
@@ -87,7 +103,7 @@ impl StreamTimeline {
         };
         // The next fence is sealed after the capture, or by an `end` that is waiting for this seal.
         let next = || self.open.join(|| fence.timeline()).expect("a deferred fence has a timeline");
-        let seal = || match self.stream.is_capturing()? {
+        let seal = || match self.is_capturing()? {
             true => Ok(()),
             false => fence.seal_with(|| Ok(self.record()?.unwrap_or_else(|| after(next())))),
         };

@@ -196,6 +196,46 @@ mod simulated {
         });
     }
 
+    /// The real driver can crash in such a record.
+    #[test]
+    fn a_seal_that_is_held_up_until_a_capture_has_begun_records_nothing_in_it() {
+        isolated(|| {
+            bind(0);
+            let stream = Stream::new();
+            let (_attached, fence) = attached_with_open_fence(&stream);
+            let creating = sim::hold("cuEventCreate");
+            let capture = std::thread::scope(|threads| {
+                threads.spawn(|| assert!(!fence.has_passed().unwrap()));
+                creating.wait_until_held();
+                (stream.begin_capture(), creating.release()).0
+            });
+            assert_eq!(sim::calls("cuEventRecord"), 0);
+            let _graph = capture.end().unwrap();
+            fence.wait().unwrap();
+        });
+    }
+
+    #[test]
+    fn a_stream_stops_deferring_once_another_thread_has_come_to_seal_during_its_capture() {
+        isolated(|| {
+            bind(0);
+            for is_another_thread in [false, true] {
+                let stream = Stream::new();
+                let (_attached, fence) = attached_with_open_fence(&stream);
+                let capture = stream.begin_capture();
+                let seal = || assert!(!fence.has_passed().unwrap());
+                match is_another_thread {
+                    true => std::thread::scope(|threads| drop(threads.spawn(seal))),
+                    false => seal(),
+                }
+                let _graph = capture.end().unwrap();
+                fence.wait().unwrap();
+                let (_attached, next) = attached_with_open_fence(&stream);
+                assert_eq!(next.is_open(), !is_another_thread);
+            }
+        });
+    }
+
     /// CUDA's graphs are not thread-safe.
     #[test]
     fn threads_in_one_capture_do_not_change_its_graph_at_once() {

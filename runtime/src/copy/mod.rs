@@ -24,4 +24,4 @@ pub use self::batch::gather;
 pub use self::lender::{Lender, Loan};
 pub use self::many::{Returns, copy_many};
 pub use self::route::note_read_only_registration;
-pub use self::transfer::{Direction, Transfer, wait};
+pub use self::transfer::{Direction, Transfer};

@@ -48,6 +48,6 @@ impl Transfer {
 }
 
 /// Returning while a copy runs would be a race, so a failed wait is tried again another way.
-pub fn wait(stream: RawStream<'_>) -> Result<()> {
+pub(super) fn wait(stream: RawStream<'_>) -> Result<()> {
     stream.synchronize().or_else(|_| Fence::after(&stream)?.wait())
 }

@@ -85,7 +85,7 @@ impl Spans {
     }
 
     /// Ends the buffer at `address` and makes its span idle behind the attached stream's open fence.
-    /// Does nothing if the buffer is not out, or the stream has just been detached.
+    /// Does nothing if the buffer is not out, or the stream has no such fence to give.
     #[inline(always)]
     pub fn free(&mut self, address: u64, attachment: &Attachment) -> Option<()> {
         let id = self.live_at(address)?;
@@ -144,7 +144,7 @@ impl Spans {
         own.is(fence) || own.is_open() || fence.known_progress() == Progress::Passed
     }
 
-    /// Puts the span's tier under the stream's open fence, unless the stream has just been detached.
+    /// Puts the span's tier under the stream's open fence, unless the stream has none to give.
     #[inline(always)]
     pub fn cover(&mut self, id: SpanId, attachment: &Attachment) -> Option<()> {
         let tier = self.table[id].tier as usize;

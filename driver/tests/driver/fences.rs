@@ -109,10 +109,10 @@ fn fences_made_during_a_capture_leave_it_alone_and_the_graphs_is_held() {
         // SAFETY: the stream outlives the attempt.
         let attached = unsafe { pinlane_driver::Stream::attach_handle(stream.handle().cast()) };
         assert_eq!(attached.unwrap_err().kind(), ErrorKind::Capturing);
-        capture.end().unwrap();
+        let _kept = capture.end().unwrap();
         collect().unwrap();
         assert!(!graph.has_passed().unwrap());
-        // SAFETY: the graph is gone.
+        // SAFETY: the graph is never launched.
         unsafe { release_graph_buffers() }.unwrap();
         graph.wait().unwrap();
         set_capture_safe(false);

@@ -17,11 +17,13 @@ const PIECES: usize = 8;
 pub(super) const LARGEST_PART: usize = 8 * MIB;
 /// A smaller part spends more of the link's time on starting than on crossing.
 const USUAL_LEAST_PART: usize = MIB;
+/// The first round of the ring is slow, since its pieces are in no cache yet.
+const USUAL_LARGEST_PART: usize = 4 * MIB;
 
 /// The size of a part, if the pieces fit in `room`.
 fn part_bytes(bytes: usize, least: usize, room: usize) -> Option<usize> {
     // The first and last parts overlap with nothing, so there should be several.
-    let part = (bytes / 8).max(least).min(room / PIECES).min(LARGEST_PART);
+    let part = (bytes / 8).min(USUAL_LARGEST_PART).max(least).min(room / PIECES);
     (part >= LARGEST_CHUNK).then(|| 1 << part.ilog2())
 }
 
@@ -101,7 +103,7 @@ unsafe fn copy(
 fn a_copy_has_several_parts_whose_pieces_fit_in_the_room() {
     let part = |bytes, room| part_bytes(bytes, USUAL_LEAST_PART, room);
     assert_eq!(part_bytes(9 * MIB, LARGEST_PART, 64 * MIB), Some(8 * MIB));
-    assert_eq!(part(640 * MIB, usize::MAX), Some(8 * MIB));
+    assert_eq!(part(640 * MIB, usize::MAX), Some(4 * MIB));
     assert_eq!(part(9 * MIB, 64 * MIB), Some(MIB));
     assert_eq!(part(640 * MIB, 4 * MIB), Some(MIB / 2));
     assert_eq!(part(640 * MIB, 3 * MIB), Some(MIB / 4));

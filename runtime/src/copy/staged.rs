@@ -1,6 +1,8 @@
 //! Moving pageable memory through pinned pieces on several threads. The link is several times
 //! faster than one core's `memcpy`, which is all that the driver uses.
 
+use std::ops::RangeInclusive;
+
 use pinlane_driver::internal::parallel;
 use pinlane_driver::{RawStream, Result};
 
@@ -17,13 +19,13 @@ const PIECES: usize = 8;
 pub(super) const LARGEST_PART: usize = 8 * MIB;
 /// A smaller part spends more of the link's time on starting than on crossing.
 const USUAL_LEAST_PART: usize = MIB;
-/// The first round of the ring is slow, since its pieces are in no cache yet.
-const USUAL_LARGEST_PART: usize = 4 * MIB;
+/// An upload's first round of the ring is slow, since the pieces are in no cache yet.
+const LARGEST_LONE_UPLOAD_PART: usize = 4 * MIB;
 
 /// The size of a part, if the pieces fit in `room`.
-fn part_bytes(bytes: usize, least: usize, room: usize) -> Option<usize> {
+fn part_bytes(bytes: usize, sizes: RangeInclusive<usize>, room: usize) -> Option<usize> {
     // The first and last parts overlap with nothing, so there should be several.
-    let part = (bytes / 8).min(USUAL_LARGEST_PART).max(least).min(room / PIECES);
+    let part = (bytes / 8).clamp(*sizes.start(), *sizes.end()).min(room / PIECES);
     (part >= LARGEST_CHUNK).then(|| 1 << part.ilog2())
 }
 
@@ -42,8 +44,10 @@ pub(super) unsafe fn copy_if_long(
     }
     let threads = parallel::threads_for(transfer.bytes.max(8 * MIB), MIB);
     let batch = Batch::new(transfer.direction, [transfer.into()]);
+    let most =
+        if batch.direction == Direction::Up { LARGEST_LONE_UPLOAD_PART } else { LARGEST_PART };
     // SAFETY: the caller's promises.
-    Ok(threads > 1 && unsafe { copy(&batch, (threads, USUAL_LEAST_PART), lender, stream) }?)
+    Ok(threads > 1 && unsafe { copy(&batch, (threads, USUAL_LEAST_PART..=most), lender, stream) }?)
 }
 
 /// [`copy`] for a program that makes one such copy after another, so that the helpers are awake and
@@ -57,9 +61,10 @@ pub(super) unsafe fn copy_in_a_series(
     lender: &impl Lender,
     stream: RawStream<'_>,
 ) -> Result<bool> {
-    let least_part = if batch.direction == Direction::Up { LARGEST_PART } else { USUAL_LEAST_PART };
+    let least = if batch.direction == Direction::Up { LARGEST_PART } else { USUAL_LEAST_PART };
+    let threads = parallel::threads_for(batch.bytes, SHARE);
     // SAFETY: the caller's promises.
-    unsafe { copy(batch, (parallel::threads_for(batch.bytes, SHARE), least_part), lender, stream) }
+    unsafe { copy(batch, (threads, least..=LARGEST_PART), lender, stream) }
 }
 
 /// Makes the copies, in stream order, if the lender can spare the pieces. On return the host memory
@@ -70,11 +75,11 @@ pub(super) unsafe fn copy_in_a_series(
 /// As for [`Transfer::run`], for each array. The batch is not empty.
 unsafe fn copy(
     batch: &Batch,
-    (threads, least_part): (usize, usize),
+    (threads, part_sizes): (usize, RangeInclusive<usize>),
     lender: &impl Lender,
     stream: RawStream<'_>,
 ) -> Result<bool> {
-    let Some(part) = part_bytes(batch.bytes, least_part, lender.most_bytes()) else {
+    let Some(part) = part_bytes(batch.bytes, part_sizes, lender.most_bytes()) else {
         return Ok(false);
     };
     let context = stream.context()?;
@@ -101,9 +106,9 @@ unsafe fn copy(
 
 #[test]
 fn a_copy_has_several_parts_whose_pieces_fit_in_the_room() {
-    let part = |bytes, room| part_bytes(bytes, USUAL_LEAST_PART, room);
-    assert_eq!(part_bytes(9 * MIB, LARGEST_PART, 64 * MIB), Some(8 * MIB));
-    assert_eq!(part(640 * MIB, usize::MAX), Some(4 * MIB));
+    let part = |bytes, room| part_bytes(bytes, USUAL_LEAST_PART..=LARGEST_PART, room);
+    assert_eq!(part_bytes(9 * MIB, LARGEST_PART..=LARGEST_PART, 64 * MIB), Some(8 * MIB));
+    assert_eq!(part(640 * MIB, usize::MAX), Some(8 * MIB));
     assert_eq!(part(9 * MIB, 64 * MIB), Some(MIB));
     assert_eq!(part(640 * MIB, 4 * MIB), Some(MIB / 2));
     assert_eq!(part(640 * MIB, 3 * MIB), Some(MIB / 4));

@@ -40,10 +40,15 @@ impl StreamTimeline {
 
     /// The open fence, or `None` once frees have to record their own.
     pub fn open_fence(self: &Arc<Self>) -> Option<Fence> {
+        // Even if one is open. A caller that has got `None` records a fence of its own, which would not
+        // cover the frees that joined an open one meanwhile.
+        if self.has_collided.load(SeqCst) {
+            return None;
+        }
         // Asked under the lock, so that `end` either finds the new fence or prevents it.
         self.open.join(|| {
             self.opener.store(thread_number(), SeqCst);
-            (!self.has_ended() && !self.has_collided.load(SeqCst)).then(|| self.clone() as _)
+            (!self.has_ended()).then(|| self.clone() as _)
         })
     }
 

@@ -229,9 +229,11 @@ mod simulated {
                     false => seal(),
                 }
                 let _graph = capture.end().unwrap();
+                let is_deferring = || attached_with_open_fence(&stream).1.is_open();
+                assert!(fence.is_open());
+                assert_eq!(is_deferring(), !is_another_thread);
                 fence.wait().unwrap();
-                let (_attached, next) = attached_with_open_fence(&stream);
-                assert_eq!(next.is_open(), !is_another_thread);
+                assert_eq!(is_deferring(), !is_another_thread);
             }
         });
     }

@@ -158,6 +158,19 @@ mod simulated {
         (attached.unwrap(), Fence::deferred_if_attached(on(stream), id).unwrap())
     }
 
+    fn capture_while_a_seal_is_in<'a>(
+        call: &str,
+        stream: &'a Stream,
+        fence: &Fence,
+    ) -> pinlane_testkit::Capture<'a> {
+        let held = sim::hold(call);
+        std::thread::scope(|threads| {
+            threads.spawn(|| assert!(!fence.has_passed().unwrap()));
+            held.wait_until_held();
+            (stream.begin_capture(), held.release()).0
+        })
+    }
+
     #[test]
     fn the_fence_of_a_stream_that_is_detached_in_a_capture_passes_once_that_graph_has_gone() {
         isolated(|| {
@@ -182,12 +195,7 @@ mod simulated {
             let stream = Stream::new();
             let (_attached, fence) = attached_with_open_fence(&stream);
             let gate = Gate::stall(&stream);
-            let recording = sim::hold("cuEventRecord");
-            let capture = std::thread::scope(|threads| {
-                threads.spawn(|| assert!(!fence.has_passed().unwrap()));
-                recording.wait_until_held();
-                (stream.begin_capture(), recording.release()).0
-            });
+            let capture = capture_while_a_seal_is_in("cuEventRecord", &stream, &fence);
             assert!(!fence.has_passed().unwrap());
             let _graph = capture.end().unwrap();
             assert!(!fence.has_passed().unwrap());
@@ -203,12 +211,7 @@ mod simulated {
             bind(0);
             let stream = Stream::new();
             let (_attached, fence) = attached_with_open_fence(&stream);
-            let creating = sim::hold("cuEventCreate");
-            let capture = std::thread::scope(|threads| {
-                threads.spawn(|| assert!(!fence.has_passed().unwrap()));
-                creating.wait_until_held();
-                (stream.begin_capture(), creating.release()).0
-            });
+            let capture = capture_while_a_seal_is_in("cuEventCreate", &stream, &fence);
             assert_eq!(sim::calls("cuEventRecord"), 0);
             let _graph = capture.end().unwrap();
             fence.wait().unwrap();
